@@ -1,0 +1,38 @@
+PYTHON ?= python3
+UV := .tools/bin/uv
+BIN := .venv/bin
+
+.PHONY: setup demo test lint lock bench-setup java
+
+setup: java .venv/.installed
+
+demo: setup
+	$(BIN)/rankmill demo demo
+
+test: setup
+	$(BIN)/pytest -q --durations=10
+
+lint: .venv/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench-setup: setup
+	$(UV) pip install --quiet --python .venv --constraint requirements.lock --group bench
+
+lock: $(UV)
+	$(UV) pip compile --quiet pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
+		--generate-hashes --no-annotate --no-header --output-file requirements.lock
+
+java:
+	@sh scripts/ensure-java.sh
+
+$(UV):
+	sh scripts/install-uv.sh $(PYTHON) .tools
+
+.venv/.installed: requirements.lock pyproject.toml | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv
+	$(UV) pip install --quiet --python .venv --no-deps --compile-bytecode --requirement requirements.lock
+	$(UV) pip install --quiet --python .venv --no-deps --editable .
+	@touch $@
