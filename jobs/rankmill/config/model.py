@@ -1,0 +1,36 @@
+"""The `[model]` table of rankmill.toml."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from rankmill.config.base import Section
+
+Objective = Literal["ipw", "offset", "position", "position_feature", "none"]
+LearningRate = Annotated[float, Field(gt=0, le=1)]
+
+
+class ModelSettings(Section):
+    name: str = Field("rankmill", min_length=1)  # the registered model's name in MLflow
+    kind: Literal["lambdamart"] = "lambdamart"
+    objective: Objective = "ipw"
+    trees: int = Field(200, ge=1)
+    leaves: int = Field(31, ge=2, le=131_072)
+    learning_rate: LearningRate = 0.1
+    patience: int = Field(50, ge=0)  # trees without a better validation score before stopping; 0 never stops
+    seed: int = Field(0, ge=0, lt=2**31)
+    monotone: dict[str, Literal[-1, 1]] = Field(default_factory=dict)
+    params: dict[str, Any] = Field(default_factory=dict)  # LightGBM's own, checked by models.lambdamart.check_settings
+    workers: int = Field(1, ge=1)  # data-parallel Spark workers
+    append_trees: int = Field(24, ge=1)
+    append_learning_rate: LearningRate = 0.03
+    tree_budget: int = Field(500, ge=2)  # the most trees that a daily model and its appends may hold together
+
+    @model_validator(mode="after")
+    def _budget_leaves_room_to_append(self) -> Self:
+        if self.tree_budget < self.trees + self.append_trees:
+            raise ValueError(
+                f"tree_budget ({self.tree_budget}) must hold trees ({self.trees}) and one append "
+                f"({self.append_trees}); raise it to at least {self.trees + self.append_trees}"
+            )
+        return self
