@@ -44,6 +44,7 @@ class Grid:
         occurs = band_rows > 0
         centres = np.exp(np.bincount(band, counts.shown * log_position)[occurs] / band_rows[occurs])
         self.positions = centres.round().astype(np.int64)
+        self.log_positions = np.log(self.positions / self.positions[0])
 
         segment = counts.segment.astype(np.intp) + 1
         names = ("", *counts.segment_names)

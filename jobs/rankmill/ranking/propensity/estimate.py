@@ -3,12 +3,14 @@
 from dataclasses import replace
 
 import numpy as np
+from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from rankmill.config.debias import DebiasSettings
 from rankmill.ranking.propensity.counts import ClickCounts, Grid
 from rankmill.ranking.propensity.curve import Curve, Estimate
 from rankmill.ranking.propensity.likelihood import Likelihood
-from rankmill.ranking.propensity.smoothing import Fit, drift, fit
+from rankmill.ranking.propensity.shapes import Shapes, drift
+from rankmill.ranking.propensity.smoothing import Fit, fit, refine
 
 _VAGUEST_SLOPE = 0.15  # the largest standard error, of the slope on log-log axes, at which a curve is used
 _DISAGREEMENT = 2.58  # standard errors between two slopes: 1 in 100 by chance
@@ -26,7 +28,9 @@ def estimate_propensity(counts: ClickCounts, settings: DebiasSettings) -> Curve:
     elif counts.position.min() == counts.position.max():
         curve = Curve("none", False, "Position bias is not corrected: every row was shown at the same position.")
     else:
-        curve = _estimated(counts, settings.method)
+        # Thousands of small solves: on a busy machine, BLAS threads that wait for each other make them far slower.
+        with threadpool_limits(1, "blas"):
+            curve = _estimated(counts, settings.method)
     return _with_sample_size(replace(curve, clip=settings.clip), counts)
 
 
@@ -57,8 +61,8 @@ def _estimated(counts: ClickCounts, method: str) -> Curve:
         kind = "shuffled" if method == "shuffled" else "unshuffled"
         return Curve("none", False, f"Position bias is not corrected: no {kind} list has a click. {_ADVICE}")
 
-    start = np.tile(-0.7 * np.log(grid.positions / grid.positions[0]), grid.shape[0])
-    fits = {name: fit(grid, [source], start) for name, source in sources.items()}
+    shapes, start = Shapes(grid), np.tile(-0.7 * grid.log_positions, grid.shape[0])
+    fits = {name: fit(shapes, [source], start) for name, source in sources.items()}
     slope = _slope_contrast(grid)
     if len(fits) == 1:
         [(method, best)] = fits.items()
@@ -72,7 +76,7 @@ def _estimated(counts: ClickCounts, method: str) -> Curve:
         gap_error = np.hypot(error, other_error)
         if method == "auto" and abs(by_shuffling - by_moves) > _DISAGREEMENT * gap_error:
             detail = sources["moves"].evidence(fits["moves"].curve).doubting(drift(grid))
-            method, best = "anchored", fit(grid, [sources["shuffled"], detail], fits["shuffled"].curve)
+            method, best = "anchored", fit(shapes, [sources["shuffled"], detail], fits["shuffled"].curve)
             note = (
                 f"Shuffled lists ({shuffled_clicks:,} clicks) give a slope of {by_shuffling:.2f} and items that move "
                 f"give {by_moves:.2f}, so the moves are not random. Shuffled lists set the curve's steepness, and "
@@ -80,7 +84,7 @@ def _estimated(counts: ClickCounts, method: str) -> Curve:
             )
         else:
             surer = fits["shuffled" if error < other_error else "moves"]
-            method, best = "combined", fit(grid, list(sources.values()), surer.curve)
+            method, best = "combined", fit(shapes, list(sources.values()), surer.curve)
             note = f"Estimated from {shuffled_clicks:,} clicks on shuffled lists and {ordinary_clicks:,} on others. "
             if other_error > _VAGUEST_SLOPE:
                 note += "Items move too little in the others to add much."
@@ -99,7 +103,7 @@ def _estimated(counts: ClickCounts, method: str) -> Curve:
             f"Position bias is not corrected: these logs cannot tell position from relevance. Shuffled lists have "
             f"{shuffled_clicks:,} clicks, and too few clicked items move at random between positions. {_ADVICE}",
         )
-    return _curve(method, note, grid, best)
+    return _curve(method, note, grid, refine(shapes, best))
 
 
 def _likelihood(counts: ClickCounts, grid: Grid, cells: np.ndarray, pair: np.ndarray) -> Likelihood:
@@ -124,8 +128,8 @@ def _pooling(grid: Grid) -> np.ndarray:
 
 def _slope_contrast(grid: Grid) -> np.ndarray:
     """The least-squares slope of the pooled log curve against log position, over the rows shown."""
-    rows, x = grid.shown.sum(axis=0), np.log(grid.positions)
-    x -= np.average(x, weights=rows)
+    rows = grid.shown.sum(axis=0)
+    x = grid.log_positions - np.average(grid.log_positions, weights=rows)
     return np.kron(_pooling(grid), rows * x / (rows @ x**2))
 
 

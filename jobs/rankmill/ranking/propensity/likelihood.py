@@ -39,10 +39,10 @@ class Likelihood:
         order = np.argsort(keys)
         keys, cells = keys[order], useful[order]
         first = np.flatnonzero(np.diff(keys, prepend=-1))
-        pair, self._slot = np.divmod(keys[first], slots)
-        self._shown = np.add.reduceat(shown[cells].astype(np.float64), first)
-        self._clicked = np.add.reduceat(clicked[cells].astype(np.float64), first)
-        self._offsets = np.append(np.flatnonzero(np.diff(pair, prepend=-1)), len(pair))
+        pair, slot = np.divmod(keys[first], slots)
+        shown, clicked = (np.add.reduceat(column[cells].astype(np.float64), first) for column in (shown, clicked))
+        order, self._offsets = _by_content(pair, slot, shown, clicked)
+        self._slot, self._shown, self._clicked = slot[order], shown[order], clicked[order]
         self._information, self._information_at = np.zeros((slots, slots)), np.full(slots, np.inf)
 
     def evidence(self, curve: np.ndarray) -> Evidence:
@@ -58,6 +58,20 @@ class Likelihood:
         """The gradient's covariance as measured across pairs, since real clicks are not Poisson."""
         expected, totals = _expected_clicks(self._offsets, self._slot, self._shown, self._clicked, np.exp(curve))
         return _outer_products(self._offsets, self._slot, self._clicked - expected, np.ones(len(totals)), len(curve))
+
+
+def _by_content(
+    pair: np.ndarray, slot: np.ndarray, shown: np.ndarray, clicked: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """An order of the cells, and each pair's offset in it, that doesn't depend on how the pairs were numbered.
+
+    Sums then round alike on every run. The sampler would grow a difference in the last bit into a visible one.
+    """
+    starts = np.flatnonzero(np.diff(pair, prepend=-1))
+    pairs = np.argsort(np.add.reduceat(np.sin(slot + np.pi**0.5 * shown + np.e * clicked), starts))
+    sizes = np.diff(starts, append=len(pair))[pairs]
+    offsets = np.concatenate(([0], np.cumsum(sizes)))
+    return np.arange(len(pair)) + np.repeat(starts[pairs] - offsets[:-1], sizes), offsets
 
 
 @njit(cache=True)

@@ -1,108 +1,109 @@
-"""Fits log curves to the evidence under a prior that learns how smooth they are, and how alike.
-
-    log curve[segment] = shared shape + the segment's own shape
-    shape = level + slope · log position + bends + ripples + jumps
-
-Each term has a normal prior. Slopes, bends and ripples have a variance per kind, learnt from the marginal
-likelihood, which is what shrinks a small segment toward the others. Each jump has its own, so a page's end stands
-out where the clicks support it and is smoothed away where they don't. Nothing makes a curve fall.
-"""
+"""Fits the log curves to the evidence: roughly under a fixed prior, then finely by learning the prior's scales."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rankmill.ranking.propensity.counts import Grid
 from rankmill.ranking.propensity.likelihood import Evidence, Likelihood
+from rankmill.ranking.propensity.shapes import BEND, JUMP, LEVEL, SLOPE, Shapes
 
-LEVEL, SLOPE, BEND, RIPPLE, JUMP = range(5)
-# By kind: the standard deviation that is expected before any data, counted as one observation.
-_SHARED = np.array([0.0, 1.5, 0.2, 0.02, 0.02])
-_OWN = np.array([3.0, 0.2, 0.05, 0.01, 0.015])
-_FIRST_JUMP = 0.1  # a jump whose variance starts small can never grow
 _MOST_STEPS = 40
+_WARM_UP = 60
+_FEWEST_DRAWS, _MOST_DRAWS = 150, 600  # a large grid takes fewer, to bound the time
+_WORK = 4e9  # draws × slots³
 
 
 @dataclass(frozen=True)
 class Fit:
     curve: np.ndarray  # log examination over the flat grid
-    covariance: np.ndarray
-    model_covariance: np.ndarray  # as if clicks were Poisson
+    covariance: np.ndarray  # as if clicks were Poisson
+    evidence: Evidence
+    # The rough fit's covariance, for Poisson clicks and for the scatter that was seen. Their ratio scales errors.
+    assumed: np.ndarray
+    seen: np.ndarray
 
     def measure(self, contrasts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The value and standard error of `contrasts @ curve`."""
-        measured, modelled = (
-            ((contrasts @ c) * contrasts).sum(axis=-1) for c in (self.covariance, self.model_covariance)
+        variance, assumed, seen = (
+            ((contrasts @ matrix) * contrasts).sum(axis=-1).clip(0)
+            for matrix in (self.covariance, self.assumed, self.seen)
         )
-        # Across only a few pairs the measured scatter can be near zero by chance.
-        return contrasts @ self.curve, np.sqrt(np.maximum(measured, modelled / 2).clip(0))
+        # Across only a few pairs, the scatter can be near zero by chance.
+        return contrasts @ self.curve, np.sqrt(variance * np.maximum(seen / assumed.clip(1e-12), 0.5))
 
 
-class Prior:
-    """Row 0 of the variances is the shared shape's, and the others are each segment's."""
-
-    def __init__(self, grid: Grid) -> None:
-        self._segments, self._positions = grid.shape
-        x = np.log(grid.positions / grid.positions[0])[:, None]
-        bends = np.maximum(x - x[:-1].T, 0) * np.sqrt(np.diff(x.T))
-        terms = [np.ones_like(x), x, bends, np.eye(len(x)), x > x[:-1].T]
-        self._basis = np.hstack(terms)
-        self._kind = np.repeat(np.arange(len(terms)), [term.shape[1] for term in terms])
-        self._expected = np.stack([_SHARED, *[_OWN] * self._segments])[:, self._kind] ** 2
-        self._variance = np.where(self._kind == JUMP, _FIRST_JUMP**2, self._expected)
-        if self._segments == 1:
-            self._expected[1] = self._variance[1] = 0
-
-    def covariance(self) -> np.ndarray:
-        shapes = (self._basis * self._variance[:, None]) @ self._basis.T
-        blocks = np.tile(shapes[0], (self._segments, self._segments))
-        for segment, own in enumerate(shapes[1:]):
-            span = slice(segment * self._positions, (segment + 1) * self._positions)
-            blocks[span, span] += own
-        return blocks
-
-    def learn(self, remaining: Evidence) -> None:
-        """MacKay's update: a variance becomes Σ coefficient² / Σ share of the coefficient that the data decide."""
-        blocks = remaining.information.reshape((self._segments, self._positions) * 2)
-        information = np.concatenate([blocks.sum(axis=(0, 2))[None], np.einsum("sisj->sij", blocks)])
-        pull = remaining.pull.reshape(self._segments, self._positions)
-        squares = (self._variance * (np.vstack([pull.sum(axis=0), pull]) @ self._basis)) ** 2
-        decided = self._variance * ((information @ self._basis) * self._basis).sum(axis=1)
-
-        learnt = (self._expected + squares) / (1 + decided)
-        for kind in (SLOPE, BEND, RIPPLE):
-            for rows in (slice(0, 1), slice(1, None)):
-                group = rows, self._kind == kind
-                learnt[group] = (self._expected[group] + squares[group].sum()) / (1 + decided[group].sum())
-        learnt[:, self._kind == LEVEL] = self._expected[:, self._kind == LEVEL]
-        self._variance = learnt
-
-
-def fit(grid: Grid, sources: Sequence[Likelihood | Evidence], start: np.ndarray) -> Fit:
-    """Newton's method on the posterior, learning the prior's variances along the way."""
-    prior, curve = Prior(grid), start
+def fit(shapes: Shapes, sources: Sequence[Likelihood | Evidence], start: np.ndarray) -> Fit:
+    """Newton's method on the posterior, with every term as large as is expected before any data."""
+    prior, curve = shapes.covariance(shapes.expected), start
     for _ in range(_MOST_STEPS):
         parts = [source.evidence(curve) for source in sources]
         total = Evidence(np.sum([part.information for part in parts], 0), np.sum([part.pull for part in parts], 0))
-        covariance = prior.covariance()
-        remaining = total.doubting(covariance)
-        step = covariance @ remaining.pull - curve
+        remaining = total.doubting(prior)
+        step = prior @ remaining.pull - curve
         longest = np.abs(step).max()
         curve = curve + step / max(1, longest)
         if longest < 1e-3:
             break
-        if longest < 1:
-            prior.learn(remaining)
-
-    posterior = covariance - covariance @ remaining.information @ covariance
+    posterior = prior - prior @ remaining.information @ prior
     excess = np.sum([source.scatter(curve) for source in sources], 0) - total.information
-    return Fit(curve, posterior + posterior @ excess @ posterior, posterior)
+    return Fit(curve, posterior, total, posterior, posterior + posterior @ excess @ posterior)
 
 
-def drift(grid: Grid) -> np.ndarray:
-    """The covariance of an unknown, smooth error in every segment's curve."""
-    x = np.log(grid.positions / grid.positions[0])
-    near, far = np.minimum.outer(x, x), np.maximum.outer(x, x)
-    shape = near * far + 0.1**2 * near**2 * (3 * far - near) / 6
-    return np.kron(1 + 0.1**2 * np.eye(grid.shape[0]), shape)
+def refine(shapes: Shapes, rough: Fit) -> Fit:
+    """Averages over how smooth the curves are and how alike, by Gibbs sampling, so that the intervals allow for it."""
+    random = np.random.default_rng(0)
+    information, pull = rough.evidence.information, rough.evidence.pull
+    strengths, directions = np.linalg.eigh(information)
+    root = directions * np.sqrt(strengths.clip(0))
+    scales, identity = _Scales(shapes, rough.evidence, random), np.eye(len(pull))
+    means, draws = [], []
+    for _ in range(_WARM_UP + int(np.clip(_WORK / len(pull) ** 3, _FEWEST_DRAWS, _MOST_DRAWS))):
+        deviations = scales.deviations()
+        prior = shapes.covariance(deviations)
+        # A draw from the prior, moved by how far the evidence is from what that draw would have produced.
+        guess = deviations * random.normal(size=deviations.shape)
+        surprise = pull - information @ shapes.curve(guess) - root @ random.normal(size=len(pull))
+        mean, move = np.linalg.solve(identity + information @ prior, np.column_stack([pull, surprise])).T
+        coefficients = guess + deviations**2 * shapes.onto_terms(move)
+        means.append(prior @ mean)
+        draws.append(shapes.curve(coefficients))
+        scales.redraw(coefficients)
+    return replace(rough, curve=np.mean(means[_WARM_UP:], axis=0), covariance=np.cov(draws[_WARM_UP:], rowvar=False))
+
+
+class _Scales:
+    """A coefficient's standard deviation is |scale| · √(spread · local).
+
+    Scale (normal) and spread (inverse χ²) belong to a group: one kind of term, in the shared shape or in all the
+    segments' own. Together they are a half-Cauchy prior that mixes well. The segments' scales are what shrinks a small
+    segment toward the rest. `local` gives bends and jumps heavy tails, so a page's end stands out where the clicks
+    support it and is smoothed away where they don't.
+    """
+
+    def __init__(self, shapes: Shapes, evidence: Evidence, random: np.random.Generator) -> None:
+        self._shapes, self._evidence, self._random = shapes, evidence, random
+        own = (np.arange(len(shapes.expected)) > 0)[:, None]
+        learnt = (shapes.expected > 0) & (shapes.kind != LEVEL) & (own | (shapes.kind != SLOPE))
+        group = 2 * shapes.kind + own
+        self._groups = [group == number for number in np.unique(group[learnt])]
+        self._heavy = learnt & np.isin(shapes.kind, (BEND, JUMP))
+        self._scale, self._spread, self._local = shapes.expected.copy(), np.ones(group.shape), np.ones(group.shape)
+
+    def deviations(self) -> np.ndarray:
+        return np.abs(self._scale) * np.sqrt(self._spread * self._local)
+
+    def redraw(self, coefficients: np.ndarray) -> None:
+        shapes, random, information = self._shapes, self._random, self._evidence.information
+        unscaled = np.divide(coefficients, self._scale, out=np.zeros_like(coefficients), where=self._scale != 0)
+        squares = unscaled**2
+        self._local[self._heavy] = (1 + (squares / self._spread)[self._heavy]) / random.chisquare(2, self._heavy.sum())
+        squares /= self._local
+        curve = shapes.curve(coefficients)
+        for members in self._groups:
+            self._spread[members] = (1 + squares[members].sum()) / random.chisquare(1 + members.sum())
+            part = shapes.curve(unscaled * members)
+            rest, weighed = curve - self._scale[members][0] * part, information @ part
+            precision = part @ weighed + shapes.expected[members][0] ** -2
+            scale = random.normal((part @ self._evidence.pull - weighed @ rest) / precision, precision**-0.5)
+            self._scale[members], curve = scale, rest + scale * part
