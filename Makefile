@@ -4,7 +4,7 @@ BIN := .venv/bin
 
 .PHONY: setup demo test lint lock bench-setup java
 
-setup: java .venv/.installed
+setup: java .venv/.compiled
 
 demo: setup
 	$(BIN)/rankmill demo demo
@@ -35,4 +35,10 @@ $(UV):
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv
 	$(UV) pip install --quiet --python .venv --no-deps --compile-bytecode --requirement requirements.lock
 	$(UV) pip install --quiet --python .venv --no-deps --editable .
+	@touch $@
+
+# Numba compiles each kernel on first use and keeps it; a tiny run does that now.
+.venv/.compiled: .venv/.installed | java
+	@echo "Compiling kernels (once, about a minute)"
+	@$(BIN)/python scripts/compile_kernels.py
 	@touch $@

@@ -1,6 +1,6 @@
 """What every section of rankmill.toml is built from."""
 
-from typing import Annotated
+from typing import Annotated, cast
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 
@@ -13,3 +13,8 @@ Span = Annotated[Duration, Field(gt=0)]
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True, allow_inf_nan=False)
+
+
+def duration(text: str) -> int:
+    """A default for a `Duration` field."""
+    return cast(int, text)

@@ -28,5 +28,9 @@ class Lists:
         """Lists `start` to `stop`, sharing memory with these."""
         rows = slice(self.offsets[start], self.offsets[stop])
         return Lists(
-            self.sizes[start:stop], self.features[rows], self.labels[rows], self.positions[rows], self.propensities[rows]
+            self.sizes[start:stop],
+            self.features[rows],
+            self.labels[rows],
+            self.positions[rows],
+            self.propensities[rows],
         )

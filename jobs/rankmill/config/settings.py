@@ -1,0 +1,108 @@
+"""rankmill.toml as a whole, and how it is read."""
+
+import difflib
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import ByteSize, Field, ValidationError
+
+from rankmill.config.base import Section, Span, duration
+from rankmill.config.debias import DebiasSettings
+from rankmill.config.logs import LabelSettings, ListSettings, LogSettings
+from rankmill.config.model import ModelSettings
+from rankmill.config.promotion import PromotionSettings
+from rankmill.errors import ConfigError
+
+FILE_NAME = "rankmill.toml"
+
+
+class WindowSettings(Section):
+    train: Span = duration("30d")
+    valid: Span = duration("7d")
+    append: Span = duration("3h")
+    append_compare: Span = duration("24h")
+    min_append_lists: int = Field(default=20, ge=1)
+
+
+class SparkSettings(Section):
+    master: str = "local[*]"
+    conf: dict[str, str] = {}
+    task_rows: int = Field(default=1_000_000, ge=1)
+    broadcast_limit: ByteSize = Field(default="4GB")  # type: ignore[assignment]
+
+
+class StoreSettings(Section):
+    url: str = ".rankmill/store"
+
+
+class MlflowSettings(Section):
+    tracking_uri: str | None = None
+
+
+class Settings(Section):
+    logs: LogSettings = LogSettings()
+    lists: ListSettings = ListSettings()
+    labels: LabelSettings = LabelSettings()
+    windows: WindowSettings = WindowSettings()
+    debias: DebiasSettings = DebiasSettings()
+    model: ModelSettings = ModelSettings()
+    promotion: PromotionSettings = PromotionSettings()
+    spark: SparkSettings = SparkSettings()
+    store: StoreSettings = StoreSettings()
+    mlflow: MlflowSettings = MlflowSettings()
+
+
+def load_settings(project: Path, overrides: Sequence[str] = ()) -> Settings:
+    """Each override is `KEY=VALUE`, with a dotted key and a TOML value or bare text."""
+    path = project / FILE_NAME
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        raise ConfigError(f"{path} does not exist. Name a project with --project, or make one: rankmill init") from None
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError, OSError) as error:
+        raise ConfigError(f"{path}: {error}") from None
+    overridden = [_override(values, override) for override in overrides]
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        problems = []
+        for problem in error.errors():
+            key = ".".join(str(part) for part in problem["loc"])
+            place = "--set" if any(f"{given}.".startswith(f"{key}.") for given in overridden) else path
+            problems.append(f"{place}: {key}: {_explain(problem)}")
+        raise ConfigError("\n".join(problems)) from None
+
+
+def _override(values: dict[str, Any], override: str) -> str:
+    key, has_value, written = (part.strip() for part in override.partition("="))
+    if not has_value:
+        raise ConfigError(f"--set {override}: write KEY=VALUE, like --set model.trees=100")
+    try:
+        value = tomllib.loads(f"value = {written}")["value"]
+    except tomllib.TOMLDecodeError:
+        value = written
+    *tables, name = key.split(".")
+    if tables[:2] == ["spark", "conf"]:  # Spark's own keys have dots
+        tables, name, value = tables[:2], key.removeprefix("spark.conf."), written
+    if tables[:2] == ["labels", "events"] and isinstance(values.setdefault("labels", {}), dict):
+        values["labels"].setdefault("events", LabelSettings().model_dump()["events"])  # change one, keep the rest
+    for table in tables:
+        values = values.setdefault(table, {})
+        if not isinstance(values, dict):
+            raise ConfigError(f"--set {key}: {table} is a value, not a table")
+    values[name] = value
+    return key
+
+
+def _explain(problem: Any) -> str:
+    if problem["type"] != "extra_forbidden":
+        return problem["msg"].removeprefix("Value error, ")
+    *tables, name = problem["loc"]
+    section: Any = Settings
+    for table in tables:
+        section = section.model_fields[table].annotation if hasattr(section, "model_fields") else get_args(section)[1]
+    known = list(section.model_fields)
+    close = difflib.get_close_matches(name, known, 1)
+    return f"unknown key; did you mean {close[0]}?" if close else f"unknown key; the keys here are {', '.join(known)}"

@@ -1,0 +1,41 @@
+"""Starts the Spark context."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from rankmill.config.settings import SparkSettings
+from rankmill.errors import ConfigError
+
+_LOG_SETTINGS = Path(__file__).with_name("log4j2.properties")
+
+
+def start_context(settings: SparkSettings) -> Any:
+    """Under spark-submit, what that command set (the master above all) wins over rankmill.toml."""
+    from pyspark import SparkConf, SparkContext
+
+    values = {"spark.app.name": "rankmill", "spark.ui.showConsoleProgress": "false"}
+    values["spark.shuffle.compress"] = "false"  # PySpark shuffles packed arrays, which barely shrink
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    submitted = "PYSPARK_GATEWAY_PORT" in os.environ
+    if submitted:
+        SparkContext._ensure_initialized()
+    else:
+        if not os.environ.get("JAVA_HOME") and not shutil.which("java"):
+            raise ConfigError("Spark needs Java 17 or newer, and no java is on the PATH")
+        os.environ.setdefault("PYSPARK_DRIVER_PYTHON", sys.executable)
+        values["spark.master"] = settings.master
+        # The JVM only schedules, so a quick start matters more than its peak speed.
+        values["spark.driver.extraJavaOptions"] = (
+            f"-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Dlog4j2.configurationFile={_LOG_SETTINGS.as_uri()}"
+        )
+    conf = SparkConf()
+    if conf.get("spark.master", settings.master).startswith("local"):
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+        values |= {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
+    values["spark.ui.enabled"] = "false"  # it has no login and binds every interface
+    for key, value in (values | settings.conf).items():
+        conf.setIfMissing(key, value)
+    return SparkContext.getOrCreate(conf)

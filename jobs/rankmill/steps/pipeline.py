@@ -1,0 +1,108 @@
+"""Runs the steps of `flow.STEPS`: all in this process, or one at a time for Airflow."""
+
+import importlib
+import uuid
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from rankmill import files, hashing
+from rankmill.errors import ConfigError
+from rankmill.features import Feature
+from rankmill.flow import STEPS, Kind
+from rankmill.steps.assemble import assemble
+from rankmill.steps.build import build
+from rankmill.steps.check_logs import check_logs
+from rankmill.steps.ingest import CLEAN_TABLES, ingest
+from rankmill.steps.run import Run, Workspace
+from rankmill.steps.window import choose_window
+from rankmill.times import days_between
+
+
+def run_all(space: Workspace, kind: Kind, at: int | None, *, as_of_only: bool = False, until: str | None = None) -> Run:
+    """With `until`, the run stops before that step, and its scratch files are the caller's to discard."""
+    run = Run(id=uuid.uuid4().hex, kind=kind, at=at, as_of_only=as_of_only)
+    space.cluster.warm_up()
+    for library in ("rankmill.registry", "rankmill.quality.validate", "rankmill.models.lambdamart"):
+        importlib.import_module(library)  # seconds each, spent while Spark starts
+    try:
+        for step in STEPS:
+            if step.name == until:
+                return run
+            if run.outcome is None:
+                _STEPS[step.name](space, run)
+    except BaseException:
+        discard(space, run)
+        raise
+    discard(space, run)
+    return run
+
+
+def run_step(space: Workspace, name: str, run_id: str, kind: Kind, at: int | None, *, as_of_only: bool = False) -> Run:
+    """One step, on the state that the step before it left in the store. Running a step again is safe."""
+    names = [step.name for step in STEPS]
+    run = Run(id=hashing.digest(kind, run_id), kind=kind, at=at, as_of_only=as_of_only)
+    folder = space.project.stored(f"runs/{run.id}")
+    if position := names.index(name):
+        if f"{names[position - 1]}.json" not in files.listing(folder):
+            raise ConfigError(
+                f"run {run_id} has not finished its step {names[position - 1]}, which comes before {name}"
+            )
+        run = Run.model_validate_json(files.open_file(f"{folder}/{names[position - 1]}.json").read())
+    if run.outcome is None:
+        if STEPS[position].uses_spark and name != "train":
+            space.cluster.warm_up()
+        _STEPS[name](space, run)
+    with files.create(f"{folder}/{name}.json") as stream:
+        stream.write(run.model_dump_json().encode())
+    if name == names[-1]:
+        files.remove(space.scratch(run))
+    return run
+
+
+def discard(space: Workspace, run: Run) -> None:
+    files.remove(space.project.stored(f"runs/{run.id}"))
+
+
+def _ingest(space: Workspace, run: Run) -> None:
+    from rankmill.models.lambdamart import check_settings
+
+    if run.kind == "daily":
+        check_settings(space.settings.model, names=list(space.features))
+    ingested = ingest(space.project, space.cluster)
+    run.table_versions = {name: table.version for name, table in ingested.tables.items()}
+    run.notes += ingested.notes
+    choose_window(space, run, ingested.tables)
+
+
+def _build(space: Workspace, run: Run) -> None:
+    clean = {name: space.table(run, name) for name in CLEAN_TABLES}
+
+    def built(features: Mapping[str, Feature], start: int) -> str:
+        table = build(space.project, space.cluster, clean, features, days_between(start, run.end))
+        name = table.url.removeprefix(space.project.stored(""))
+        run.table_versions[name] = table.version
+        return name
+
+    features = space.ranker(run.parent).card.features if run.parent else space.features
+    run.champion_features_table = run.features_table = built(features, min(run.start, run.compare_from))
+    if run.champion and list((rival := space.ranker(run.champion).card.features).items()) != list(features.items()):
+        run.champion_features_table = built(rival, run.compare_from)
+    if run.parent and features != space.features:
+        run.notes.append(
+            "feature_defs/ has changed: appends keep the champion's features until a daily run replaces it"
+        )
+
+
+def _late(module: str) -> Callable[[Workspace, Run], Any]:
+    """A step whose imports the other steps should not pay for."""
+    return lambda space, run: getattr(importlib.import_module(f"rankmill.steps.{module}"), module)(space, run)
+
+
+_STEPS: dict[str, Callable[[Workspace, Run], Any]] = {
+    "ingest": _ingest,
+    "check_logs": check_logs,
+    "build": _build,
+    "assemble": assemble,
+    "train": _late("train"),
+    "promote": _late("promote"),
+}
