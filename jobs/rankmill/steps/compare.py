@@ -86,8 +86,8 @@ def contradiction(lists: Lists, times: np.ndarray, parent_scores: np.ndarray, us
         found = aucs[(slices == number) & ~np.isnan(aucs)]
         if len(found) >= 5 and found.mean() + 3 * max(found.std(), 0.2) / np.sqrt(len(found)) < floor:
             return (
-                f"Clicks in the half hour from {format_time(number * _SLICE)} contradict the champion: its AUC there is "
-                f"{found.mean():.2f} on {len(found)} lists, against {usual_auc:.2f} when it was registered. "
+                f"Clicks in the half hour from {format_time(number * _SLICE)} contradict the champion: its AUC there "
+                f"is {found.mean():.2f} on {len(found)} lists, against {usual_auc:.2f} when it was registered. "
                 "Check how clicks and positions are being logged."
             )
     return None
