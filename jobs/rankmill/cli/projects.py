@@ -12,11 +12,17 @@ def add_commands(commands: Commands) -> None:
 
     parser = commands.add("init", _init, "write a new project")
     parser.add_argument("folder", type=Path, metavar="DIR")
+    parser.add_argument("--logs", metavar="PATH", help="draft the project from this file or folder of logs")
 
 
 def _init(args: Namespace) -> Reply:
     from rankmill.steps.scaffold import write_project
 
+    if args.logs:
+        from rankmill.steps.draft import draft_project
+
+        draft = draft_project(args.folder, args.logs)
+        return Reply({"project": str(args.folder.resolve()), **vars(draft)}, grid(draft.left_out.items()))
     written = write_project(args.folder)
     return Reply(
         {"project": str(args.folder.resolve()), "files": written},
