@@ -113,9 +113,9 @@ class Registry:
                     raise
                 raise ConfigError(f"{self.name} has no version {number}; `rankmill status` lists them") from None
 
-    def versions(self, key: str | None = None) -> list[Version]:
-        """Oldest first."""
-        query = f"name = '{self.name}'" + (f" and tags.key = '{key}'" if key else "")
+    def versions(self, **tags: str) -> list[Version]:
+        """Those with these tags, oldest first."""
+        query = f"name = '{self.name}'" + "".join(f" and tags.`{name}` = '{value}'" for name, value in tags.items())
         with self._reaching():
             found = page = self.client.search_model_versions(query, 1000)
             while page.token:
@@ -132,7 +132,7 @@ class Registry:
             self.client.log_artifacts(run_id, str(artifacts))
             source = f"{self.client.get_run(run_id).info.artifact_uri}/model"
             with self._project.lock("registry"):
-                if same := self.versions(version.key):  # a run beside this one was quicker
+                if same := self.versions(key=version.key):  # a run beside this one was quicker
                     self.client.delete_run(run_id)
                     return same[0]
                 if self._model() is None:

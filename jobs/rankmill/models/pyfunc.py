@@ -16,8 +16,8 @@ class RankingModel(mlflow.pyfunc.PythonModel):
         card = json.loads(Path(context.artifacts["card"]).read_text(encoding="utf-8"))
         self.scorer = Scorer(Path(context.artifacts["trees"]).read_text(encoding="utf-8"), card["inputs"])
 
-    # MLflow reads type hints here as a schema to enforce, which would refuse a whole number in a float column.
-    def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
+    # There is no signature, since MLflow would then refuse a whole number in a float column.
+    def predict(self, context: Any, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> Any:
         """A score per row; higher ranks first. Columns are found by name, and others are ignored."""
         rows = pd.DataFrame(model_input)
         named = {name: pa.array(rows[name], from_pandas=True) for name in self.scorer.inputs if name in rows}

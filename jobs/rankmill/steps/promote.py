@@ -38,23 +38,16 @@ def _decide(space: Workspace, run: Run, version: Version, champion: Version | No
         return "rejected", f"This append began under version {version.compared_with}, and {now}."
     if champion and champion.cutoff > version.cutoff:
         return "rejected", f"The champion, version {current}, has a later cutoff: {format_time(champion.cutoff)}."
-    if withdrawn := _rolled_back_ancestor(space.registry, version):
-        return "rejected", f"It descends from version {withdrawn}, which was rolled back."
+    for withdrawn in space.registry.versions(status="rolled_back"):
+        if withdrawn.number == version.parent or (
+            withdrawn.kind == version.kind and withdrawn.cutoff >= version.cutoff
+        ):
+            return "rejected", f"It descends from, or repeats, version {withdrawn.number}, which was rolled back."
     if current != version.compared_with and not (champion and space.registry.was_set_by_a_run(champion)):
         return "awaiting_review", "Someone moved the champion alias while this model was being trained."
     if space.settings.promotion.policy == "review":
         return "awaiting_review", ""
     return "promoted", ""
-
-
-def _rolled_back_ancestor(registry: Registry, version: Version) -> int | None:
-    """Up to the champion: whoever made that one champion has accepted its ancestors."""
-    champion = registry.champion()
-    while version.parent and not (champion and version.parent == champion.number):
-        version = registry.get(version.parent)
-        if version.status == "rolled_back":
-            return version.number
-    return None
 
 
 def promote_version(project: Project, number: int) -> Version:

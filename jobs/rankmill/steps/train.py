@@ -17,6 +17,7 @@ from rankmill.ranking.evaluation import Verdict
 from rankmill.registry import Version
 from rankmill.steps.compare import Compared, compare, contradiction
 from rankmill.steps.fit import arguments, fit_lists, fit_on_executors
+from rankmill.steps.reporting import report
 from rankmill.steps.run import Run, Workspace
 from rankmill.steps.training_set import TrainingSet
 from rankmill.times import format_time
@@ -33,7 +34,7 @@ def train(space: Workspace, run: Run) -> None:
     key = hashing.digest(
         run.kind, run.end, run.parent, run.as_of_only, training.digest, run.card.fingerprints, settings
     )
-    if same := space.registry.versions(key):
+    if same := space.registry.versions(key=key):
         return _resume(space, run, same[0])
     try:
         fitted, objection = _append(space, run, training) if run.parent else (_retrain(space, run, training), None)
@@ -124,6 +125,8 @@ def _register(
         ranker.save(Path(temporary)).rename(artifacts / "model")
         for name, document in documents.items():
             (artifacts / f"{name}.json").write_text(json.dumps(document, indent=1), encoding="utf-8")
+        page = report(space, run, ranker, fitted, compared, dict(_flatten(settings)))
+        (artifacts / "report.html").write_text(page, encoding="utf-8")
         return space.registry.register(version, artifacts, run.metrics | counts, dict(_flatten(lineage | settings)))
 
 
