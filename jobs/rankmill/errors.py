@@ -17,7 +17,23 @@ class StoreError(RankmillError):
     """The tables or the model registry cannot be read or written."""
 
 
+class StoreFormatError(StoreError):
+    """A table was written by another release of rankmill, or by something else."""
+
+
 class GroupOrderError(RankmillError):
     """The arrays about to be trained on are not the lists that Spark wrote."""
 
     exit_code = 3
+
+
+_LASTING = (RankmillError, PermissionError, FileNotFoundError)
+_BUGS = (ArithmeticError, AssertionError, AttributeError, ImportError, LookupError, NameError, TypeError, ValueError)
+
+
+def may_pass(error: BaseException) -> bool:
+    """Whether the same command could succeed later with nothing changed: a server down, a full disk, a lost worker."""
+    if isinstance(error, StoreError) and not isinstance(error, StoreFormatError):
+        return error.__cause__ is None or may_pass(error.__cause__)
+    missing_in_mlflow = getattr(error, "error_code", None) == "RESOURCE_DOES_NOT_EXIST"
+    return not missing_in_mlflow and not isinstance(error, _LASTING + _BUGS)

@@ -14,7 +14,7 @@ from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundErr
 from deltalake.transaction import AddAction, create_table_with_add_actions
 
 from rankmill import files
-from rankmill.errors import StoreError
+from rankmill.errors import StoreError, StoreFormatError
 from rankmill.tables import PARTITION, STORE_FORMAT, Part
 from rankmill.times import format_day
 
@@ -50,7 +50,7 @@ class Table:
         except DeltaError as error:
             raise StoreError(f"{self.url} cannot be opened: {error}") from error
         if (stored := delta.metadata().description) != f"{_FORMAT_KEY}{STORE_FORMAT}":
-            raise StoreError(f"{self.url} is marked {stored!r}, and this rankmill reads format {STORE_FORMAT}")
+            raise StoreFormatError(f"{self.url} is marked {stored!r}, and this rankmill reads format {STORE_FORMAT}")
         self.version = delta.version()
         self.schema = pa.schema(field for field in pa.schema(delta.schema().to_arrow()) if field.name != PARTITION)
         days = defaultdict(list)

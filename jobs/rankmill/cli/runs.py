@@ -4,7 +4,7 @@ from argparse import Namespace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from rankmill.cli.common import Commands, Reply, add_range, grid, printable, range_of, time_of, workspace_of
+from rankmill.cli.common import Commands, Reply, add_range, grid, printable, project_of, range_of, time_of, workspace_of
 from rankmill.flow import STEPS, Kind
 from rankmill.times import format_time
 
@@ -33,6 +33,14 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--at", metavar="T", help=_AT_HELP)
     parser.add_argument("--as-of", action="store_true", help="register the model, and never promote it")
 
+    parser = commands.add("arrived", _arrived, "read new log files, and say whether they reach a time, as Airflow does")
+    parser.add_argument("--at", metavar="T", required=True)
+
+    parser = commands.add("review", _review, "approve or reject a version that awaits review, as Airflow does")
+    parser.add_argument("version", type=int, metavar="V")
+    parser.add_argument("answer", choices=["approve", "reject"])
+    parser.add_argument("--why", default="", metavar="TEXT", help="recorded with the version")
+
 
 def _run(kind: Kind, args: Namespace) -> Reply:
     space = workspace_of(args)
@@ -47,7 +55,30 @@ def _step(args: Namespace) -> Reply:
     at = time_of(args.at, "--at", space.project) if args.at else None
     from rankmill.steps.pipeline import run_step
 
-    return reply_to(run_step(space, args.name, args.run_id, args.kind, at, as_of_only=args.as_of))
+    run = run_step(space, args.name, args.run_id, args.kind, at, as_of_only=args.as_of)
+    reply = reply_to(run)
+    if run.version and run.outcome == "awaiting_review":
+        from rankmill.steps.review import report_url
+
+        reply.values["url"] = report_url(space.project, space.registry, run.version)
+    return reply
+
+
+def _arrived(args: Namespace) -> Reply:
+    project = project_of(args)
+    at = time_of(args.at, "--at", project)
+    from rankmill.steps.arrival import late_logs
+
+    late = late_logs(project, at)
+    return Reply({"arrived": not late}, " ".join(late) or f"The logs reach {format_time(at)}.")
+
+
+def _review(args: Namespace) -> Reply:
+    project = project_of(args)
+    from rankmill.steps.review import review
+
+    status, text = review(project, args.version, approve=args.answer == "approve", why=args.why)
+    return Reply({"version": args.version, "status": status}, text)
 
 
 def _backfill(args: Namespace) -> Reply:

@@ -10,12 +10,20 @@ from pydantic import ByteSize, Field, ValidationError
 
 from rankmill.config.base import Section, Span, duration
 from rankmill.config.debias import DebiasSettings
+from rankmill.config.gates import GateSettings
 from rankmill.config.logs import LabelSettings, ListSettings, LogSettings
 from rankmill.config.model import ModelSettings
+from rankmill.config.operations import AirflowSettings, RetentionSettings
 from rankmill.config.promotion import PromotionSettings
 from rankmill.errors import ConfigError
 
 FILE_NAME = "rankmill.toml"
+
+_SPARK_LOG_SETTINGS = Path(__file__).parent.parent / "spark" / "log4j2.properties"
+# The driver's JVM only schedules, so a quick start matters more than its peak speed.
+DRIVER_JAVA_OPTIONS = (
+    f"-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Dlog4j2.configurationFile={_SPARK_LOG_SETTINGS.as_uri()}"
+)
 
 
 class WindowSettings(Section):
@@ -39,6 +47,7 @@ class StoreSettings(Section):
 
 class MlflowSettings(Section):
     tracking_uri: str | None = None
+    ui_url: str | None = None  # where a reviewer's browser finds MLflow, if not at `tracking_uri`
 
 
 class Settings(Section):
@@ -46,12 +55,15 @@ class Settings(Section):
     lists: ListSettings = ListSettings()
     labels: LabelSettings = LabelSettings()
     windows: WindowSettings = WindowSettings()
+    gates: GateSettings = GateSettings()
     debias: DebiasSettings = DebiasSettings()
     model: ModelSettings = ModelSettings()
     promotion: PromotionSettings = PromotionSettings()
     spark: SparkSettings = SparkSettings()
     store: StoreSettings = StoreSettings()
     mlflow: MlflowSettings = MlflowSettings()
+    airflow: AirflowSettings = AirflowSettings()
+    retention: RetentionSettings = RetentionSettings()
 
 
 def load_settings(project: Path, overrides: Sequence[str] = ()) -> Settings:

@@ -3,13 +3,10 @@
 import os
 import shutil
 import sys
-from pathlib import Path
 from typing import Any
 
-from rankmill.config.settings import SparkSettings
+from rankmill.config.settings import DRIVER_JAVA_OPTIONS, SparkSettings
 from rankmill.errors import ConfigError
-
-_LOG_SETTINGS = Path(__file__).with_name("log4j2.properties")
 
 
 def start_context(settings: SparkSettings) -> Any:
@@ -27,10 +24,7 @@ def start_context(settings: SparkSettings) -> Any:
             raise ConfigError("Spark needs Java 17 or newer, and no java is on the PATH")
         os.environ.setdefault("PYSPARK_DRIVER_PYTHON", sys.executable)
         values["spark.master"] = settings.master
-        # The JVM only schedules, so a quick start matters more than its peak speed.
-        values["spark.driver.extraJavaOptions"] = (
-            f"-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Dlog4j2.configurationFile={_LOG_SETTINGS.as_uri()}"
-        )
+        values["spark.driver.extraJavaOptions"] = DRIVER_JAVA_OPTIONS
     conf = SparkConf()
     if conf.get("spark.master", settings.master).startswith("local"):
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")

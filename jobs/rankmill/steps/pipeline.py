@@ -3,9 +3,10 @@
 import importlib
 import uuid
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from typing import Any
 
-from rankmill import files, hashing
+from rankmill import files, hashing, retraining
 from rankmill.errors import ConfigError
 from rankmill.features import Feature
 from rankmill.flow import STEPS, Kind
@@ -25,11 +26,12 @@ def run_all(space: Workspace, kind: Kind, at: int | None, *, as_of_only: bool = 
     for library in ("rankmill.registry", "rankmill.quality.validate", "rankmill.models.lambdamart"):
         importlib.import_module(library)  # seconds each, spent while Spark starts
     try:
-        for step in STEPS:
-            if step.name == until:
-                return run
-            if run.outcome is None:
-                _STEPS[step.name](space, run)
+        with retraining.announced(space.project) if kind == "daily" and not as_of_only else nullcontext():
+            for step in STEPS:
+                if step.name == until:
+                    return run
+                if run.outcome is None:
+                    _STEPS[step.name](space, run)
     except BaseException:
         discard(space, run)
         raise
@@ -48,13 +50,17 @@ def run_step(space: Workspace, name: str, run_id: str, kind: Kind, at: int | Non
                 f"run {run_id} has not finished its step {names[position - 1]}, which comes before {name}"
             )
         run = Run.model_validate_json(files.open_file(f"{folder}/{names[position - 1]}.json").read())
+    for later in names[position:]:  # what an earlier try left must not be taken for this one's
+        files.remove(f"{folder}/{later}.json")
     if run.outcome is None:
+        if name == "train" and not files.listing(space.scratch(run)):
+            raise ConfigError(f"run {run_id} has ended and its training set is gone; run it again from its first step")
         if STEPS[position].uses_spark and name != "train":
             space.cluster.warm_up()
         _STEPS[name](space, run)
     with files.create(f"{folder}/{name}.json") as stream:
         stream.write(run.model_dump_json().encode())
-    if name == names[-1]:
+    if run.outcome:
         files.remove(space.scratch(run))
     return run
 
