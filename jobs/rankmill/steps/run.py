@@ -30,6 +30,7 @@ class Run(BaseModel):
     end: int = 0
     closed_by: int = 0
     compare_from: int = 0
+    left_out: list[tuple[int, int]] = []  # faulty stretches, whose lists neither train nor judge
     champion: int | None = None
     parent: int | None = None
 

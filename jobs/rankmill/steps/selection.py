@@ -1,6 +1,6 @@
 """Which rows of a table a run may use."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -34,6 +34,7 @@ class Selection:
     end: int
     known_by: int = NEVER
     closed_by: int = NEVER  # lists only
+    without: Sequence[tuple[int, int]] = ()  # stretches of time that are left out
 
     def batches(self, table: Table, rows: int, names: Iterable[str] | None = None) -> list[Batch]:
         """The files in time order, in batches of about `rows` rows, for these columns and those that select."""
@@ -66,6 +67,8 @@ class Selection:
         is_list = "list_ts" in rows.schema.names
         time = columns.micros(rows["list_ts" if is_list else "ts"])
         keep = (self.start <= time) & (time < self.end) & (tables.known_at(rows) < self.known_by)
+        for start, end in self.without:
+            keep &= (time < start) | (end <= time)
         if is_list:
             keep &= columns.micros(rows["closes_at"]) <= self.closed_by
         rows = rows if keep.all() else rows.filter(keep)
