@@ -21,6 +21,10 @@ class StoreFormatError(StoreError):
     """A table was written by another release of rankmill, or by something else."""
 
 
+class ServiceError(RankmillError):
+    """A server that `rankmill up` runs cannot be kept running."""
+
+
 class GroupOrderError(RankmillError):
     """The arrays about to be trained on are not the lists that Spark wrote."""
 

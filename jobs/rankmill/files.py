@@ -1,6 +1,7 @@
 """Arrow tables to and from the store's files, by path or URL. Used on the driver and in Spark tasks."""
 
 import json
+import os
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,8 +17,15 @@ from rankmill import columns
 _FACTS = "rankmill"
 
 
+def s3_endpoint() -> str | None:
+    return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+
+
 @cache
 def _filesystem(root: str) -> pafs.FileSystem:
+    if root.startswith("s3://") and (endpoint := s3_endpoint()):  # from a URL alone, Arrow asks AWS for the region
+        region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
+        return pafs.S3FileSystem(endpoint_override=endpoint, region=region)
     return pafs.FileSystem.from_uri(root)[0]
 
 

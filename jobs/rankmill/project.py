@@ -39,7 +39,11 @@ class Project:
     @property
     def tracking_uri(self) -> str:
         named = self.settings.mlflow.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")
-        return named or f"sqlite:///{self.home / 'mlflow.db'}"
+        return named or self.own_registry
+
+    @property
+    def own_registry(self) -> str:
+        return f"sqlite:///{self.home / 'mlflow.db'}"
 
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from sqlalchemy.exc import SQLAlchemyError
 
 from rankmill.errors import ConfigError, RankmillError, StoreError
@@ -42,11 +43,14 @@ class Version:
     status: str  # "accepted" until promotion is settled; then an outcome, or "rolled_back"
     reason: str
     run_id: str = ""
+    created: int = 0
 
     def tags(self) -> dict[str, str]:
         values = vars(self) | {"cutoff": format_time(self.cutoff)}
         return {
-            name: str(value) for name, value in values.items() if value is not None and name not in ("number", "run_id")
+            name: str(value)
+            for name, value in values.items()
+            if value is not None and name not in ("number", "run_id", "created")
         }
 
     @classmethod
@@ -65,6 +69,7 @@ class Version:
             tags.get("status", ""),
             tags.get("reason", ""),
             stored.run_id,
+            stored.creation_timestamp * 1000,
         )
 
 
@@ -100,9 +105,13 @@ class Registry:
         return self.aliased(CHAMPION)
 
     def aliased(self, alias: str) -> Version | None:
+        number = self.aliases().get(alias)
+        return self.get(number) if number else None
+
+    def aliases(self) -> dict[str, int]:
         with self._reaching():
             model = self._model()
-        return self.get(int(model.aliases[alias])) if model and alias in model.aliases else None
+        return {alias: int(number) for alias, number in model.aliases.items()} if model else {}
 
     def get(self, number: int) -> Version:
         with self._reaching():
@@ -186,6 +195,14 @@ class Registry:
                 self.client.set_model_version_tag(self.name, str(version.number), name, value)
                 if version.run_id:
                     self.client.set_tag(version.run_id, name, value)
+
+    def remove(self, version: Version) -> None:
+        """The version goes first, so that none is ever left without its files."""
+        with self._reaching("written to"):
+            self.client.delete_model_version(self.name, str(version.number))
+            artifacts = self.client.get_run(version.run_id).info.artifact_uri
+            get_artifact_repository(artifacts, self._project.tracking_uri).delete_artifacts()
+            self.client.delete_run(version.run_id)
 
     def history(self) -> list[int]:
         """The champions so far, the current one last, even if someone set it in MLflow itself."""

@@ -11,14 +11,17 @@ from typing import Any
 import pyarrow as pa
 from deltalake import DeltaTable, Schema
 from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
-from deltalake.transaction import AddAction, create_table_with_add_actions
+from deltalake.transaction import AddAction, PostCommitHookProperties, create_table_with_add_actions
 
 from rankmill import files
 from rankmill.errors import StoreError, StoreFormatError
 from rankmill.tables import PARTITION, STORE_FORMAT, Part
 from rankmill.times import format_day
 
+LOG_FOLDER = "_delta_log"
 _FORMAT_KEY = "rankmill format "
+# Delta would drop commits after 30 days, even those that the champion names; `rankmill prune` does it instead.
+_KEEP_HISTORY = PostCommitHookProperties(cleanup_expired_logs=False)
 
 
 def write_part(
@@ -28,6 +31,21 @@ def write_part(
     name = f"{stamp}-{digests[0]:016x}-{digests[1]:016x}-{uuid.uuid4().hex[:12]}"
     url = f"{table_url}/{PARTITION}={format_day(day)}/{name}.parquet"
     return Part(url, day, len(rows), files.write_parquet(url, rows, facts=facts), stamp, *digests)
+
+
+def drop_table(url: str) -> None:
+    """Its log goes first and at once, so that it is never a table with files missing."""
+    filesystem, path = files.locate(url)
+    if filesystem.type_name == "local" and files.listing(f"{url}/{LOG_FOLDER}"):
+        filesystem.move(f"{path}/{LOG_FOLDER}", f"{path}/_{uuid.uuid4().hex}")
+    files.remove(f"{url}/{LOG_FOLDER}")
+    files.remove(url)
+
+
+def _storage_options() -> dict[str, str] | None:
+    """deltalake reads the same AWS variables as Arrow, but must be told that an http:// endpoint is meant."""
+    endpoint = files.s3_endpoint()
+    return {"AWS_ENDPOINT_URL": endpoint, "AWS_ALLOW_HTTP": str(endpoint.startswith("http:"))} if endpoint else None
 
 
 class Table:
@@ -41,10 +59,10 @@ class Table:
         self._delta: DeltaTable | None = None
         self.version, self.schema = -1, pa.schema([])
         self.days: dict[int, list[Part]] = {}
-        if version == -1 or not files.listing(f"{self.url}/_delta_log"):
+        if version == -1 or not files.listing(f"{self.url}/{LOG_FOLDER}"):
             return
         try:
-            self._delta = delta = DeltaTable(self.url, version)
+            self._delta = delta = DeltaTable(self.url, version, _storage_options())
         except TableNotFoundError:  # its first commit was cut short
             return
         except DeltaError as error:
@@ -96,11 +114,18 @@ class Table:
             if self._delta is None:
                 description = f"{_FORMAT_KEY}{STORE_FORMAT}"
                 create_table_with_add_actions(
-                    self.url, Schema.from_arrow(schema), actions, partition_by=[PARTITION], description=description
+                    self.url,
+                    Schema.from_arrow(schema),
+                    actions,
+                    partition_by=[PARTITION],
+                    description=description,
+                    storage_options=_storage_options(),
                 )
             else:
                 replaced = [(PARTITION, "in", [format_day(day) for day in days])]
-                self._delta.create_write_transaction(actions, "overwrite", schema, [PARTITION], replaced)
+                self._delta.create_write_transaction(
+                    actions, "overwrite", schema, [PARTITION], replaced, post_commithook_properties=_KEEP_HISTORY
+                )
         except CommitFailedError as error:
             raise StoreError(f"{self.url} was changed by another run meanwhile; run again. ({error})") from error
         except DeltaError as error:

@@ -1,4 +1,4 @@
-"""Runs a rankmill command for a task, through spark-submit or plain Python, and turns its reply into Airflow's terms."""
+"""Runs a rankmill command for a task, through spark-submit or plain Python, and reads its reply."""
 
 import json
 import os

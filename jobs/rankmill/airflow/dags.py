@@ -108,7 +108,8 @@ def _pipeline(project: Project, kind: Kind, options: dict[str, Any]) -> DAG:
         if kind == "hourly":
             waits.append(WaitForRetrain(task_id="wait_for_retrain", project=project, doc_md=texts.WAIT_FOR_RETRAIN))
         rebuilding = Command(project, partial(_rebuild_arguments, kind), lambda context, _: context["params"]["train"])
-        rebuild = SparkTask(task_id="rebuild", command=rebuilding, doc_md=texts.REBUILD)
+        # Rebuilds take turns at the tables anyway; this way those that wait hold no worker.
+        rebuild = SparkTask(task_id="rebuild", command=rebuilding, max_active_tis_per_dag=1, doc_md=texts.REBUILD)
         steps = [_step(project, kind, step) for step in STEPS]
         request_review = TriggerDagRunOperator(
             task_id="request_review",

@@ -90,7 +90,12 @@ def _backfill(args: Namespace) -> Reply:
     replies = [reply_to(run) for run in done.runs]
     return Reply(
         {"days": done.days, "rows": done.rows, "runs": [reply.values for reply in replies]},
-        "\n".join([f"Rebuilt {done.days} days: {done.rows:,} rows.", *(reply.text for reply in replies)]),
+        "\n".join(
+            [
+                f"Rebuilt {done.days} day{'s' * (done.days != 1)}: {done.rows:,} rows.",
+                *(reply.text for reply in replies),
+            ]
+        ),
         max((reply.exit_code for reply in replies), default=0),
     )
 

@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from rankmill.config.settings import SparkSettings
 from rankmill.errors import ConfigError, RankmillError, StoreError
-from rankmill.spark.launch import start_context
+from rankmill.spark.launch import is_submitted, start_context
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -49,6 +49,12 @@ class Cluster:
         self.warm_up()
         assert Cluster._context
         return Cluster._context.result()
+
+    def await_executors(self) -> None:
+        """Before taking a lock: on a full cluster its holder would wait for cores that the lock's waiters hold."""
+        may_be_remote = is_submitted() or not self._settings.master.startswith("local")
+        if may_be_remote and not self.context.master.startswith("local"):
+            self.map("wait for executors", int, [0])
 
     @property
     def slots(self) -> int:

@@ -9,6 +9,10 @@ from rankmill.config.settings import DRIVER_JAVA_OPTIONS, SparkSettings
 from rankmill.errors import ConfigError
 
 
+def is_submitted() -> bool:
+    return "PYSPARK_GATEWAY_PORT" in os.environ
+
+
 def start_context(settings: SparkSettings) -> Any:
     """Under spark-submit, what that command set (the master above all) wins over rankmill.toml."""
     from pyspark import SparkConf, SparkContext
@@ -16,8 +20,7 @@ def start_context(settings: SparkSettings) -> Any:
     values = {"spark.app.name": "rankmill", "spark.ui.showConsoleProgress": "false"}
     values["spark.shuffle.compress"] = "false"  # PySpark shuffles packed arrays, which barely shrink
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    submitted = "PYSPARK_GATEWAY_PORT" in os.environ
-    if submitted:
+    if is_submitted():
         SparkContext._ensure_initialized()
     else:
         if not os.environ.get("JAVA_HOME") and not shutil.which("java"):

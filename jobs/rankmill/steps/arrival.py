@@ -10,8 +10,10 @@ from rankmill.times import HOUR, format_time
 
 def late_logs(project: Project, cutoff: int) -> list[str]:
     """A sentence for each log that falls short. The files that this reads are not read again by the run."""
+    cluster = Cluster(project.settings.spark)
+    cluster.await_executors()
     with project.lock("tables"):
-        entries = land(project, Cluster(project.settings.spark)).entries
+        entries = land(project, cluster).entries
     plausible = time.time_ns() // 1000 + HOUR  # a record dated in the future says nothing of what has arrived
     late = []
     for log in ("exposures", "events"):

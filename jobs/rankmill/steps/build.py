@@ -47,6 +47,7 @@ def build(
     schema = pa.schema([*carried, *tables.CONTEXT.items(), *indexes.output_schema])
     identity = [[name, feature.fingerprint] for name, feature in features.items()], str(schema), context
 
+    cluster.await_executors()
     with project.lock("tables"):
         table = Table(project.stored(f"features/{hashing.digest(identity)}"))
         stale: dict[int, tuple[str, dict[str, str]]] = {}

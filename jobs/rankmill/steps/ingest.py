@@ -47,6 +47,7 @@ class _Task:
 def ingest(project: Project, cluster: Cluster, force: Container[int] = ()) -> Ingested:
     """Days in `force` are rebuilt even if nothing has changed."""
     settings = project.settings
+    cluster.await_executors()
     with project.lock("tables"):
         landed = land(project, cluster)
         found = {name: Table(project.stored(name)) for name in CLEAN_TABLES}

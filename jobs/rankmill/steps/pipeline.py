@@ -31,7 +31,7 @@ def run_all(space: Workspace, kind: Kind, at: int | None, *, as_of_only: bool = 
                 if step.name == until:
                     return run
                 if run.outcome is None:
-                    _STEPS[step.name](space, run)
+                    _advance(space, run, step.name)
     except BaseException:
         discard(space, run)
         raise
@@ -57,12 +57,24 @@ def run_step(space: Workspace, name: str, run_id: str, kind: Kind, at: int | Non
             raise ConfigError(f"run {run_id} has ended and its training set is gone; run it again from its first step")
         if STEPS[position].uses_spark and name != "train":
             space.cluster.warm_up()
-        _STEPS[name](space, run)
-    with files.create(f"{folder}/{name}.json") as stream:
-        stream.write(run.model_dump_json().encode())
+    _advance(space, run, name)
     if run.outcome:
         files.remove(space.scratch(run))
     return run
+
+
+def _advance(space: Workspace, run: Run, name: str) -> None:
+    """The saved state is what the next step starts from, and what tells retention that the run is under way."""
+
+    def save(title: str) -> None:
+        with files.create(space.project.stored(f"runs/{run.id}/{title}.json")) as stream:
+            stream.write(run.model_dump_json().encode())
+
+    if name == STEPS[0].name:
+        save("begun")
+    if run.outcome is None:
+        _STEPS[name](space, run)
+    save(name)
 
 
 def discard(space: Workspace, run: Run) -> None:

@@ -1,0 +1,1 @@
+"""`rankmill up`: Airflow and MLflow on loopback, over one project."""
