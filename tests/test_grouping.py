@@ -33,5 +33,13 @@ def test_the_holdout_is_fixed_for_good():
 def test_a_row_hash_ignores_column_order_and_null_columns():
     table = pa.table({"a": ["x", None], "b": [1.5, 2.0], "c": [["p", "q"], ["q", "p"]]})
     hashes = hashing.hash_rows(table).tolist()
-    assert hashing.hash_rows(table.select(["c", "b", "a"]).append_column("d", pa.nulls(2, pa.string()))).tolist() == hashes
+    assert (
+        hashing.hash_rows(table.select(["c", "b", "a"]).append_column("d", pa.nulls(2, pa.string()))).tolist() == hashes
+    )
     assert len(set(hashing.hash_rows(table.select(["c"])))) == 2
+
+
+@pytest.mark.parametrize("values", [list(map(str, range(100))), [[str(n), "x"] for n in range(100)], list(range(100))])
+def test_a_slice_hashes_as_the_same_rows_of_the_whole(values):
+    array = pa.array(values)
+    assert hashing.hash_column(array[37:90]).tolist() == hashing.hash_column(array)[37:90].tolist()

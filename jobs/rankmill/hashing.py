@@ -36,7 +36,8 @@ def _combine(hashes: np.ndarray, more: np.ndarray) -> np.ndarray:
 
 def byte_layout(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """The offsets and bytes of a text or binary array."""
-    _, offsets, data = strings.cast(pa.large_binary()).buffers()
+    strings = strings.cast(pa.large_binary())
+    _, offsets, data = strings.buffers()
     bounds = np.frombuffer(offsets or bytes(8), np.int64)[strings.offset :][: len(strings) + 1]
     return bounds, np.frombuffer(data or b"", np.uint8)
 

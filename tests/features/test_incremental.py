@@ -42,7 +42,9 @@ def test_any_order_of_runs_late_files_and_backfills_gives_one_clean_build(tmp_pa
     for number, batch in enumerate(batches):
         clean.add(str(number), **batch)
     order = [0, *rng.sample(range(1, 7), 6)]
-    wrong = {log: [row | {"item_id": "i0"} for row in rows] for log, rows in batches[order[2]].items() if log != "users"}
+    wrong = {
+        log: [row | {"item_id": "i0"} for row in rows] for log, rows in batches[order[2]].items() if log != "users"
+    }
     stepwise.add(str(order[2]), **wrong)  # a file that is later corrected
     stepwise.add("withdrawn", events=[event("s1", "i1", START + 5 * DAY)])
     stepwise.add("first", items=logs["items"][:8], users=logs["users"][:1])
@@ -132,4 +134,7 @@ def test_spark_sql_reads_the_tables(month):
 
     table = month.build({"x": f.list_length()})
     frame = SparkSession(month.cluster.context).read.parquet(*(part.url for part in table.parts()))
-    assert frame.where("ts >= '2026-03-11'").groupBy("item_id").sum("x").sort("item_id").collect() == [("A", 20), ("B", 20)]
+    assert frame.where("ts >= '2026-03-11'").groupBy("item_id").sum("x").sort("item_id").collect() == [
+        ("A", 20),
+        ("B", 20),
+    ]
