@@ -63,8 +63,11 @@ def label_columns(top_grade: int) -> dict[str, pa.DataType]:
 # Added to events, a row per event, partitioned by the day of `ts`. Null where the event matches no exposure.
 CREDIT = {"credited_at": _TIME}
 
-# A row per unusable record, with the record as JSON.
-QUARANTINE = pa.schema({"log": _TEXT, "file": _TEXT, "row": pa.int64(), "reason": _TEXT, "record": _TEXT})
+# A row per unusable record, with the record as JSON. Its `ts` is its own, or else its neighbours'.
+QUARANTINE = pa.schema(
+    {"log": _TEXT, "file": _TEXT, "row": pa.int64(), "reason": _TEXT, "record": _TEXT}
+    | {"ts": _TIME, "available_at": _TIME}
+)
 
 # Copied from exposures into each features table, which has a row per shown item.
 CARRIED = ("list_id", "list_ts", "closes_at", "session_id", "item_id", "position", "ts")

@@ -73,7 +73,13 @@ def clean_sessions(
         ),
         "quarantine": quarantined(
             quarantine_rows(
-                "exposures", bad["source"], bad["source_row"], reasons, bad.drop_columns(list(tables.LANDING))
+                "exposures",
+                bad["source"],
+                bad["source_row"],
+                reasons,
+                bad.drop_columns(list(tables.LANDING)),
+                assembly.list_ts[rejected],
+                tables.known_at(bad),
             ),
             list_day[rejected],
         ),

@@ -59,7 +59,9 @@ def normalize(raw: pa.Table, log: Log, settings: LogSettings, file: str) -> Norm
     return Normalized(pa.table(converted), columns.Coded(first_fault, pa.array(list(faults))))
 
 
-def quarantine_rows(log: str, file: pa.Array, rows: pa.Array, reasons: pa.Array, records: pa.Table) -> pa.Table:
+def quarantine_rows(
+    log: str, file: pa.Array, rows: pa.Array, reasons: pa.Array, records: pa.Table, ts: np.ndarray, known: np.ndarray
+) -> pa.Table:
     # Arrow's own text for a time keeps nanoseconds, and values that Python's datetime cannot hold.
     readable = {
         name: column.cast(pa.string()) if pa.types.is_temporal(column.type) else column
@@ -67,6 +69,7 @@ def quarantine_rows(log: str, file: pa.Array, rows: pa.Array, reasons: pa.Array,
     }
     written = [json.dumps(record, default=str, ensure_ascii=False) for record in pa.table(readable).to_pylist()]
     values = [pa.repeat(log, len(records)), file, rows, reasons, pa.array(written, pa.string())]
+    values += [columns.timestamps(ts), columns.timestamps(np.maximum(ts, known))]
     return pa.table(values, names=tables.QUARANTINE.names).cast(tables.QUARANTINE)
 
 

@@ -1,10 +1,11 @@
 """A gate's result, and the suites that gates come from. Loads no Great Expectations."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import pyarrow as pa
 from pydantic import BaseModel
 
 from rankmill.errors import ConfigError
@@ -20,6 +21,18 @@ class Gate(BaseModel):
     passed: bool
     blocking: bool
     message: str
+
+
+class Checked(NamedTuple):
+    gate: Gate
+    result: dict[str, Any] | None = None  # Great Expectations' own, as JSON
+
+
+class Summary(NamedTuple):
+    """Measures for a suite to run on. Each row has a `subject`, a `start` and `end`, and whether it is `fresh`."""
+
+    table: pa.Table
+    evidence: Callable[[str, int], str]  # the figures behind a column's value in a row
 
 
 def load_suites(root: Path) -> dict[str, dict[str, Any]]:

@@ -10,15 +10,16 @@ import pyarrow as pa
 from great_expectations.data_context.types.base import ProgressBarsConfig
 
 from rankmill.errors import ConfigError
-from rankmill.quality.gates import FOLDER, Gate
+from rankmill.quality.gates import FOLDER, Checked, Gate, Summary
+from rankmill.quality.periods import Stretch, joined
 
-# How each row of a summary is named in messages.
-LABEL = "subject"
+_SUBJECTS_NAMED = 3
+_OF_EACH_VALUE = ("expect_column_values_", "expect_column_value_", "expect_column_pair_values_")
 
 
 @cache
 def _batch_definition() -> Any:
-    logging.getLogger("great_expectations").setLevel(logging.ERROR)
+    logging.getLogger("great_expectations").setLevel(logging.CRITICAL)  # its errors come back in the results
     context = gx.get_context(mode="ephemeral")
     context.variables.progress_bars = ProgressBarsConfig(globally=False)
     return (
@@ -28,7 +29,7 @@ def _batch_definition() -> Any:
     )
 
 
-def parse(name: str, suite: dict[str, Any]) -> Any:
+def parse(name: str, suite: dict[str, Any]) -> list[Any]:
     _batch_definition()
     parsed = []
     for number, written in enumerate(suite["expectations"], 1):
@@ -36,51 +37,119 @@ def parse(name: str, suite: dict[str, Any]) -> Any:
             parsed += gx.ExpectationSuite(name=name, expectations=[{"kwargs": {}} | written]).expectations
         except Exception as error:  # Great Expectations raises many unrelated types here
             raise ConfigError(f"{FOLDER}/{name}.json: expectation {number} ({written['type']}): {error}") from None
-    return gx.ExpectationSuite(name=name, expectations=parsed)
+    return parsed
 
 
-def validate(name: str, suite: dict[str, Any], rows: pa.Table) -> list[Gate]:
-    """A gate per expectation, in the suite's order. One that cannot be evaluated has failed."""
-    parsed = parse(name, suite)
-    for number, expectation in enumerate(parsed.expectations):
+def validate_rows(name: str, suite: dict[str, Any], rows: pa.Table) -> list[Checked]:
+    """In the suite's order. An expectation that cannot be evaluated has failed, as has one with no value to go on."""
+    found = []
+    for result in _run(name, parse(name, suite), rows, "BASIC"):
+        config, counts = result.expectation_config, result.result
+        column = config.kwargs.get("column")
+        about_values = column in rows.schema.names and not config.type.endswith(("_exist", "_to_be_null", "_type"))
+        if result.success and about_values and rows[column].null_count == len(rows):
+            found.append(_checked(name, result, "has no values to check", passed=False))
+        elif counts.get("unexpected_count"):
+            examples = ", ".join(dict.fromkeys(map(_short, counts.get("partial_unexpected_list", [])[:5])))
+            seen = f"has {counts['unexpected_count']:,} unexpected of {counts['element_count']:,}, such as {examples}"
+            found.append(_checked(name, result, seen))
+        else:
+            found.append(_checked(name, result))
+    return found
+
+
+def merge(batches: Sequence[list[Checked]]) -> list[Checked]:
+    """An expectation passes if it holds in every batch."""
+    return [next((one for one in same if not one.gate.passed), same[0]) for same in zip(*batches, strict=True)]
+
+
+def validate_summary(name: str, suite: dict[str, Any], summary: Summary) -> tuple[list[Checked], list[Stretch]]:
+    """The run's own period passes or fails. An earlier period that would block is to be left out instead."""
+    table, expectations = summary.table, parse(name, suite)
+    fresh = table["fresh"].to_pylist()
+    own, earlier = ([row for row, is_fresh in enumerate(fresh) if is_fresh == side] for side in (True, False))
+    own_rows, earlier_rows = (table.take(pa.array(rows, pa.int64())) for rows in (own, earlier))
+
+    def where(result: Any, rows: list[int]) -> tuple[list[int], str]:
+        column = result.expectation_config.kwargs.get("column")
+        failing = [rows[index] for index in result.result.get("partial_unexpected_index_list") or ()]
+        parts = []
+        for row in failing[:_SUBJECTS_NAMED] if column else ():
+            evidence = summary.evidence(column, row)
+            parts.append(f"{_short(table[column][row].as_py())} for {table['subject'][row]}")
+            parts[-1] += f" ({evidence})" if evidence else ""
+        more = f", and {len(failing) - len(parts)} more" if len(failing) > len(parts) else ""
+        return failing, f"is {', '.join(parts)}{more}" if parts else ""
+
+    found = []
+    for result in _run(name, expectations, own_rows, "SUMMARY"):
+        column = result.expectation_config.kwargs.get("column")
+        unknown = result.success and column in table.schema.names and column not in _with_values(own_rows)
+        found.append(_checked(name, result, "cannot be judged on these logs" if unknown else where(result, own)[1]))
+
+    sifting = [
+        expectation
+        for expectation in expectations
+        if _blocks(expectation)
+        and expectation.expectation_type.startswith(_OF_EACH_VALUE)
+        and getattr(expectation, "column", None) in _with_values(earlier_rows)
+    ]
+    stretches: list[Stretch] = []
+    for result in _run(name, sifting, earlier_rows, "SUMMARY"):
+        failing, seen = where(result, earlier)
+        if failing and not result.success:
+            stretches += [(table["start"][row].as_py(), table["end"][row].as_py()) for row in failing]
+            gate, written = _checked(name, result, seen)
+            warning = {"name": f"{gate.name} (earlier)", "message": f"Left out of training: {gate.message}"}
+            found.append(Checked(gate.model_copy(update=warning | {"blocking": False}), written))
+    return found, joined(stretches)
+
+
+def _with_values(rows: pa.Table) -> set[str]:
+    return {name for name in rows.schema.names if rows[name].null_count < len(rows)}
+
+
+def _run(name: str, expectations: list[Any], rows: pa.Table, detail: str) -> list[Any]:
+    if not expectations:
+        return []
+    for number, expectation in enumerate(expectations):
         expectation.meta = {"number": number}
-    frame = rows.to_pandas()
+    is_summary = detail == "SUMMARY"
+    # Great Expectations fingerprints a batch, which is slow for a summary's histograms.
+    frame = rows.drop_columns([f.name for f in rows.schema if is_summary and pa.types.is_list(f.type)]).to_pandas()
     for column in frame.select_dtypes("category"):
         frame[column] = frame[column].astype(object)
-    batch = _batch_definition().get_batch({"dataframe": frame})
-    labelled = LABEL in frame and name.endswith("_health")
-    results = batch.validate(parsed, result_format="SUMMARY" if labelled else "BASIC").results
-    results.sort(key=lambda result: result.expectation_config.meta["number"])
-    return [_gate(name, result, frame[LABEL] if labelled else None) for result in results]
+    result_format = {"result_format": detail, "partial_unexpected_count": len(rows) if is_summary else 20}
+    suite = gx.ExpectationSuite(name=name, expectations=expectations)
+    results = _batch_definition().get_batch({"dataframe": frame}).validate(suite, result_format=result_format).results
+    return sorted(results, key=lambda result: result.expectation_config.meta["number"])
 
 
-def merge(batches: Sequence[list[Gate]]) -> list[Gate]:
-    """An expectation passes if it holds in every batch."""
-    return [next((gate for gate in same if not gate.passed), same[0]) for same in zip(*batches, strict=True)]
-
-
-def _gate(suite: str, result: Any, labels: Any) -> Gate:
-    config, found = result.expectation_config, result.result
+def _checked(suite: str, result: Any, seen: str = "", *, passed: bool = True) -> Checked:
+    config, passed = result.expectation_config, passed and bool(result.success)
     arguments = {key: value for key, value in config.kwargs.items() if key not in ("batch_id", "result_format")}
     column = arguments.pop("column", None)
-    name = f"{column}: {config.type}" if column else config.type
-    wanted = ", ".join(f"{key} {value}" for key, value in arguments.items())
     if errors := _errors(result.exception_info):
-        seen = f"could not be checked: {errors[0]}"
-    elif labels is not None and found.get("partial_unexpected_index_list"):
-        pairs = zip(found["partial_unexpected_index_list"], found["partial_unexpected_list"], strict=False)
-        seen = "is " + ", ".join(f"{_short(value)} for {labels[row]}" for row, value in list(pairs)[:5])
-    elif found.get("unexpected_count"):
-        examples = ", ".join(dict.fromkeys(map(_short, found.get("partial_unexpected_list", [])[:5])))
-        seen = f"has {found['unexpected_count']:,} unexpected of {found['element_count']:,}, such as {examples}"
-    elif "observed_value" in found:
-        seen = f"is {_short(found['observed_value'])}"
-    else:
-        seen = "is as expected" if result.success else "is not as expected"
-    detail = f"{suite}: {column or 'the table'} {seen} ({config.type}{': ' if wanted else ''}{wanted})."
-    message = f"{config.description} {detail}" if config.description and not result.success else detail
-    blocking = getattr(config.severity, "value", config.severity) == "critical"
-    return Gate(suite=suite, name=name, passed=bool(result.success), blocking=blocking, message=message)
+        seen = f"could not be checked: {errors[0].rstrip('.')}"
+    elif not seen and "observed_value" in result.result:
+        seen = f"is {_short(result.result['observed_value'])}"
+    seen = seen or ("is as expected" if passed else "is not as expected")
+    wanted = ", ".join(f"{key} {_short(value)}" for key, value in arguments.items())
+    if config.type != "expect_column_values_to_be_between":
+        wanted = f"{config.type}{': ' if wanted else ''}{wanted}"
+    detail = f"{suite}: {column or 'the table'} {seen} [{wanted}]."
+    gate = Gate(
+        suite=suite,
+        name=f"{column}: {config.type}" if column else config.type,
+        passed=passed,
+        blocking=_blocks(config),
+        message=f"{config.description} {detail}" if config.description and not passed and not errors else detail,
+    )
+    return Checked(gate, result.to_json_dict())
+
+
+def _blocks(expectation: Any) -> bool:
+    return getattr(expectation.severity, "value", expectation.severity) == "critical"
 
 
 def _errors(info: Any) -> list[str]:
@@ -89,4 +158,6 @@ def _errors(info: Any) -> list[str]:
 
 
 def _short(value: object) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else str(value)[:200]
+    if isinstance(value, float):
+        return format(value, ".3g" if abs(value) < 100 else ".6g")
+    return str(value)[:200]

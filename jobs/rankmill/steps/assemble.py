@@ -1,4 +1,4 @@
-"""Estimates propensities, freezes the categories, and writes and gates the training set."""
+"""Gates the features, estimates propensities, freezes the categories, and writes the training set."""
 
 import logging
 from dataclasses import replace
@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from rankmill import files
 from rankmill.models.ranker import Card
+from rankmill.quality.profile import Profile
 from rankmill.ranking.propensity import estimate_propensity
 from rankmill.steps.check_features import check_features
 from rankmill.steps.run import Run, Workspace
@@ -21,8 +22,10 @@ log = logging.getLogger(__name__)
 
 def assemble(space: Workspace, run: Run) -> None:
     settings, table, folder = space.settings, space.table(run, run.features_table), space.scratch(run)
-    window = Selection(run.start, run.end, run.known_by, run.closed_by)
-    run.card = card = space.ranker(run.parent).card if run.parent else _new_card(space, table, window)
+    if (profile := check_features(space, run, table)) is None:
+        return None
+    window = Selection(run.start, run.end, run.known_by, run.closed_by, run.left_out)
+    run.card = card = space.ranker(run.parent).card if run.parent else _new_card(space, table, window, profile)
 
     log.info("writing the training set")
     files.remove(folder)
@@ -45,10 +48,10 @@ def assemble(space: Workspace, run: Run) -> None:
         rival = Writer(f"{folder}/champion", space.ranker(run.champion).card, writer.holdout, run.end, run.compare_from)
         rival_table = space.table(run, run.champion_features_table)
         replace(window, start=run.compare_from).map(space.cluster, "write champion's holdout", rival_table, rival.write)
-    return check_features(space, run, table, window)
+    return None
 
 
-def _new_card(space: Workspace, table: Table, window: Selection) -> Card:
+def _new_card(space: Workspace, table: Table, window: Selection, profile: Profile) -> Card:
     settings = space.settings
     categorical = [name for name in space.features if table.schema.field(name).type == pa.string()]
     log.info("estimating position bias")
@@ -61,6 +64,7 @@ def _new_card(space: Workspace, table: Table, window: Selection) -> Card:
         holdout=settings.promotion.holdout,
         grading=settings.labels.model_dump(mode="json"),
         upstream_versions=found.upstream_versions,
+        profile=profile.model_dump(mode="json"),
     )
 
 

@@ -1,10 +1,38 @@
-"""The gates on the training set."""
+"""The gates on the features and labels, before the training set is written."""
 
-from rankmill.steps.gating import check_rows
+import logging
+from functools import partial
+
+from rankmill.quality import samples
+from rankmill.quality.feature_health import FeatureHealth
+from rankmill.quality.periods import Periods
+from rankmill.quality.profile import Profile
+from rankmill.steps import gate_results
+from rankmill.steps.gating import champion_profile, check_rows, check_summary, new_normal
 from rankmill.steps.run import Run, Workspace
-from rankmill.steps.selection import Selection
+from rankmill.steps.selection import Batch, Selection
 from rankmill.store import Table
+from rankmill.times import DAY
+
+log = logging.getLogger(__name__)
 
 
-def check_features(space: Workspace, run: Run, table: Table, window: Selection) -> None:
-    run.pass_gates(check_rows(space, "training_set", table, window))
+def check_features(space: Workspace, run: Run, table: Table) -> Profile | None:
+    """Gives the profile of what a retrain will train on, or None if a gate blocks."""
+    log.info("checking the features")
+    features = space.ranker(run.parent).card.features if run.parent else space.features
+    start = max(min(run.start, run.compare_from), min(table.days, default=0) * DAY)
+    periods = Periods(run.end, max(-((start - run.end) // DAY), 1), run.kind == "daily")
+    selection = Selection(start, run.end, run.known_by, without=run.left_out)
+    names = ["list_id", "label", "list_upstream_version", *features]
+    found = selection.map(space.cluster, "sample the features", table, partial(samples.sample, periods), names)
+    found = found or [samples.sample(periods, selection.read(Batch((), table.schema, 0)))]
+    health = FeatureHealth(periods, features, samples.merge(periods, found))
+    summary = health.summary(champion_profile(space, run), new_normal(space))
+
+    checked = check_summary(space, run, "feature_health", summary)
+    training = Selection(run.start, run.end, run.known_by, run.closed_by, run.left_out)
+    checked += check_rows(space, "training_set", table, training)
+    if not gate_results.settle(space, run, checked, {"feature_health": summary.table}):
+        return None
+    return Profile() if run.parent else health.profile(run.left_out)

@@ -157,7 +157,8 @@ def _sort_out(
     if not usable.all():
         landing = landing.filter(~usable)
         why = columns.to_arrow(reasons).filter(~usable)
-        bad = quarantine_rows(batch.log, landing["source"], landing["source_row"], why, batch.table.filter(~usable))
+        place, when = (landing["source"], landing["source_row"]), (time[~usable], tables.known_at(rows)[~usable])
+        bad = quarantine_rows(batch.log, *place, why, batch.table.filter(~usable), *when)
         yield entry._replace(log=batch.log, rejected=True), joined(bad, landing)
 
 

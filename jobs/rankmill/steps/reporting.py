@@ -17,6 +17,7 @@ from rankmill.ranking.propensity import Curve
 from rankmill.report.charts import Chart, Line
 from rankmill.report.examples import examples
 from rankmill.report.pages import render
+from rankmill.steps import gate_results
 from rankmill.steps.compare import Compared
 from rankmill.steps.run import Run, Workspace
 from rankmill.steps.selection import Selection
@@ -40,7 +41,8 @@ def report(
     before = compared.scores.get(CHAMPION, -lists.positions.astype(float))
     shown = examples(holdout, lists, gains, before, compared.scores[CHALLENGER])
 
-    total, health = sum(fitted.importance.values()) or 1, {}
+    total = sum(fitted.importance.values()) or 1
+    health = {row["feature"]: row for row in gate_results.own_measures(space, run, "feature_health")}
     features: list[dict[str, Any]] = [
         {"name": name, "share": fitted.importance.get(name, 0) / total, "health": health.get(name)}
         | {"definition": feature.describe(), "fingerprint": card.fingerprints[name]}

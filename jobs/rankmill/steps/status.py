@@ -4,7 +4,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from rankmill import files, ledger
+from rankmill import files, ledger, tables
 from rankmill.config.logs import LOGS
 from rankmill.project import Project
 from rankmill.registry import Registry
@@ -37,10 +37,10 @@ def quarantine_reasons(quarantine: Table, days: list[int] | None = None) -> list
     """Each log and reason with its number of rows and one example, the commonest first."""
     found: dict[tuple[str, str], dict[str, Any]] = {}
     for part in quarantine.parts(days):
-        rows = files.read_parquet([part.url], quarantine.schema)
+        rows = files.read_parquet([part.url], tables.QUARANTINE)
         keys = rows.select(["log", "reason"]).append_column("at", pa.array(range(len(rows))))
         for group in keys.group_by(["log", "reason"]).aggregate([("at", "min"), ("at", "count")]).to_pylist():
-            example = rows.slice(group["at_min"], 1).to_pylist()[0]
+            example = rows.slice(group["at_min"], 1).drop_columns(["ts", "available_at"]).to_pylist()[0]
             found.setdefault((group["log"], group["reason"]), example | {"rows": 0})["rows"] += group["at_count"]
     return sorted(found.values(), key=lambda reason: -reason["rows"])
 

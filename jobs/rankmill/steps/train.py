@@ -12,11 +12,12 @@ from rankmill import hashing
 from rankmill.errors import GroupOrderError
 from rankmill.models import lambdamart
 from rankmill.models.ranker import Ranker
-from rankmill.quality.gates import Gate
 from rankmill.ranking.evaluation import Verdict
 from rankmill.registry import Version
+from rankmill.steps import gate_results
 from rankmill.steps.compare import Compared, compare, contradiction
 from rankmill.steps.fit import arguments, fit_lists, fit_on_executors
+from rankmill.steps.gating import built_in
 from rankmill.steps.reporting import report
 from rankmill.steps.run import Run, Workspace
 from rankmill.steps.training_set import TrainingSet
@@ -41,9 +42,10 @@ def train(space: Workspace, run: Run) -> None:
         ranker = Ranker(run.card, fitted.model_text)
         compared = compare(space, run, ranker)
     except GroupOrderError as error:
-        run.pass_gates([_group_gate(False, f"The group-order check failed: {error}.")])
+        gate_results.settle(space, run, [built_in("group_order", False, f"The group-order check failed: {error}.")])
         return None
-    run.pass_gates([_group_gate(True, f"All {len(training):,} groups are the whole lists that Spark wrote, in order.")])
+    whole = f"All {len(training):,} groups are the whole lists that Spark wrote, in order."
+    gate_results.settle(space, run, [built_in("group_order", True, whole)])
     parent = space.registry.get(run.parent) if run.parent else None
     if parent and fitted.trees == parent.trees:
         return run.finish("skipped", f"LightGBM found no split worth adding in {len(training)} lists with a click.")
@@ -94,10 +96,6 @@ def _resume(space: Workspace, run: Run, version: Version) -> None:
         run.finish("skipped", f"Nothing has changed since version {version.number} ({status}) was trained.")
 
 
-def _group_gate(passed: bool, message: str) -> Gate:
-    return Gate(suite="built_in", name="group_order", passed=passed, blocking=True, message=message)
-
-
 def _register(
     space: Workspace, run: Run, version: Version, ranker: Ranker, fitted: lambdamart.Fitted, compared: Compared
 ) -> Version:
@@ -125,6 +123,7 @@ def _register(
         ranker.save(Path(temporary)).rename(artifacts / "model")
         for name, document in documents.items():
             (artifacts / f"{name}.json").write_text(json.dumps(document, indent=1), encoding="utf-8")
+        gate_results.copy_to(space, run, artifacts / "data_docs")
         page = report(space, run, ranker, fitted, compared, dict(_flatten(settings)))
         (artifacts / "report.html").write_text(page, encoding="utf-8")
         return space.registry.register(version, artifacts, run.metrics | counts, dict(_flatten(lineage | settings)))
