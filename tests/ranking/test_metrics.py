@@ -78,7 +78,7 @@ def test_ties_give_the_mean_over_every_order(metric, k):
 @pytest.mark.parametrize("metric", METRICS)
 def test_reversing_rows_with_tied_scores_changes_nothing(metric):
     rng = np.random.default_rng(0)
-    sizes = np.array([1, 7, 20, 64, 65, 300])
+    sizes = np.array([1, 7, 20, 256, 257, 600])
     scores, labels = rng.integers(0, 5, sizes.sum()), rng.integers(0, 4, sizes.sum())
     propensities = rng.uniform(0.1, 1, sizes.sum())
     forward = metric(scores, labels, sizes=sizes, k=10, propensities=propensities)
@@ -87,8 +87,8 @@ def test_reversing_rows_with_tied_scores_changes_nothing(metric):
 
 
 def test_a_long_list_is_ranked_like_a_short_one():
-    scores = np.concatenate((SCORES, [0.5], np.full(200, -1.0)))
-    assert discounts(scores, sizes=[205])[:5] == pytest.approx(discounts(scores[:5], sizes=[5]))
+    scores = np.concatenate((SCORES, [0.5], np.full(300, -1.0)))
+    assert discounts(scores, sizes=[305])[:5] == pytest.approx(discounts(scores[:5], sizes=[5]))
 
 
 @pytest.mark.parametrize("metric", METRICS)

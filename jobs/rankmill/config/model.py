@@ -16,14 +16,14 @@ class ModelSettings(Section):
     objective: Objective = "ipw"
     trees: int = Field(200, ge=1)
     leaves: int = Field(31, ge=2, le=131_072)
-    learning_rate: LearningRate = 0.1
-    patience: int = Field(50, ge=0)  # trees without a better validation score before stopping; 0 never stops
+    learning_rate: LearningRate = 0.08
+    patience: int = Field(30, ge=0)  # trees scoring below the best on validation before stopping; 0 never stops
     seed: int = Field(0, ge=0, lt=2**31)
     monotone: dict[str, Literal[-1, 1]] = Field(default_factory=dict)
     params: dict[str, Any] = Field(default_factory=dict)  # LightGBM's own, checked by models.lambdamart.check_settings
     workers: int = Field(1, ge=1)  # data-parallel Spark workers
     append_trees: int = Field(24, ge=1)
-    append_learning_rate: LearningRate = 0.03
+    append_learning_rate: LearningRate = 0.05
     tree_budget: int = Field(500, ge=2)  # the most trees that a daily model and its appends may hold together
 
     @model_validator(mode="after")

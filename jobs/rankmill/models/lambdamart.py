@@ -1,7 +1,7 @@
 """Train LambdaMART on lists, and append trees to a trained model."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -11,19 +11,15 @@ import numpy as np
 
 from rankmill.config.model import ModelSettings
 from rankmill.errors import ConfigError, InputError
-from rankmill.models.lambdamart_params import append_params, booster_params, search_space
+from rankmill.models.lambdamart_params import append_stages, booster_params, search_space
+from rankmill.models.lambdamart_stopping import CHECK_EVERY, MIN_LISTS, AllSum, EarlyStopping
 from rankmill.models.lambdamart_text import without_host_details
 from rankmill.models.lambdamart_trainers import TRAINERS, Trainer, dataset, gradients_in_place
-from rankmill.ranking import metrics
 from rankmill.ranking.lists import Lists
 
 __all__ = ["Fitted", "Network", "append", "check_settings", "fit", "search_space"]
 
-MIN_VALIDATION_LISTS = 200  # fewer would stop training at random
-VALIDATE_EVERY = 5  # trees
-VALIDATION_DEPTH = 10
-
-AllSum = Callable[[np.ndarray], np.ndarray]
+_REFIT_TREES = 40  # at least this many of the last trees see the validation lists too
 
 
 @dataclass(frozen=True)
@@ -60,34 +56,35 @@ def fit(
 
     With a `network`, every worker calls this with its own whole lists and gets the same model.
     """
-    gains = np.asarray(gains, dtype=np.float64)
-    params = booster_params(settings, names, categorical) | _network_params(network)
+    gains = _in_clicks(gains)
     all_sum: AllSum = network.all_sum if network else np.asarray
     _check_lists(lists, names, gains)
     if not 0 <= valid_from <= len(lists):
         raise ValueError(f"valid_from is {valid_from}, and there are {len(lists)} lists")
-    training, validation, idle = all_sum(np.array([valid_from, len(lists) - valid_from, len(lists) == 0], np.float64))
+    own = [valid_from, len(lists) - valid_from, _total_gain(lists, gains), len(lists) == 0]
+    training, validation, total_gain, idle = all_sum(np.array(own, np.float64))
     if idle:
         raise InputError("a worker has no list to train on; lower model.workers" if network else "no list to train on")
-    validate = validation >= MIN_VALIDATION_LISTS and training > 0
-    trainer_class = TRAINERS.get(settings.objective, Trainer)
+    validate = validation >= MIN_LISTS and training > 0
+    params = booster_params(settings, names, categorical, total_gain) | _network_params(network)
     with _blaming_params(settings):
-        trainer = trainer_class(
+        trainer = TRAINERS.get(settings.objective, Trainer)(
             lists, valid_from if validate else len(lists), categorical, gains, settings.objective, params
         )
         try:
-            curve: dict[int, float] = {}
             if not validate:
-                trees = _grow(trainer, settings.trees)
-            elif not refit:
-                trees, curve = _stop_early(trainer, settings.trees, settings.patience, all_sum)
-            else:
-                share = training / (training + validation)
-                stopped, curve = _stop_early(trainer, math.ceil(settings.trees * share), settings.patience, all_sum)
-                trainer.roll_back(stopped)
+                return _fitted(trainer.model_text(trainer.grow(settings.trees)), names)
+            stopping = EarlyStopping(trainer.validation, gains, settings.patience, all_sum)
+            # More lists bear more trees. The refit's trees come out of the same budget, so it costs next to nothing.
+            share = training / (training + validation) if refit else 1
+            _grow_until_stopped(trainer, stopping, math.ceil(settings.trees * share))
+            trees = stopping.chosen
+            if refit:
+                target = min(math.ceil(trees / share), settings.trees)
+                kept = trainer.roll_back(min(trees, max(target - _REFIT_TREES, 0)))
                 trainer.release_validation()
-                trees = _grow(trainer, min(math.ceil(stopped / share), settings.trees) - stopped)
-            return _fitted(trainer.model_text(trees), names, curve)
+                trees = trainer.grow(target - kept)
+            return _fitted(trainer.model_text(trees), names, stopping)
         finally:
             if network:
                 trainer.booster.free_network()
@@ -103,70 +100,61 @@ def append(
     settings: ModelSettings,
 ) -> Fitted:
     """The parent's trees, untouched, and up to `settings.append_trees` more fitted to what they miss on `lists`."""
-    gains = np.asarray(gains, dtype=np.float64)
+    gains = _in_clicks(gains)
     _check_lists(lists, names, gains)
     parent = lgb.Booster(model_str=parent_text)
     if parent.num_feature() != len(names):
         raise ValueError(f"the parent takes {parent.num_feature()} features, not {len(names)}")
-    if not len(lists):
-        return _fitted(parent_text, names, {})
+    total_gain = _total_gain(lists, gains)
+    if not total_gain:
+        return _fitted(parent_text, names)
     # What these two learn about position is not in the saved model, and an hour is too little to learn it again.
     objective = "offset" if settings.objective in TRAINERS else settings.objective
-    params = append_params(settings, names, categorical)
-    with _blaming_params(settings):
-        booster = lgb.train(
-            params | {"objective": lambda scores, _: gradients_in_place(scores, objective, lists, gains)},
-            dataset(lists.features, lists, categorical, params),
-            num_boost_round=settings.append_trees,
-            init_model=parent,
-            keep_training_booster=True,
-        )
+    stages = append_stages(settings, names, categorical, dispersion=_total_gain(lists, gains**2) / total_gain)
+    booster, limit = parent, parent.num_trees() + settings.append_trees
+
+    def loss(scores: np.ndarray, _: lgb.Dataset) -> tuple[np.ndarray, np.ndarray]:
+        return gradients_in_place(scores, objective, lists, gains, params)
+
+    for params in stages:
+        if room := limit - booster.num_trees():
+            rows = dataset(lists.features, lists, categorical, params)
+            with _blaming_params(settings):
+                booster = lgb.train(params | {"objective": loss}, rows, room, init_model=booster)
     grew = booster.num_trees() > parent.num_trees()
-    return _fitted(without_host_details(booster.model_to_string()) if grew else parent_text, names, {})
+    return _fitted(without_host_details(booster.model_to_string()) if grew else parent_text, names)
 
 
 def check_settings(settings: ModelSettings, *, names: Sequence[str], categorical: Sequence[int] = ()) -> None:
     """Raise `ConfigError` now for anything in `params` or `monotone` that training would refuse."""
-    params = booster_params(settings, names, categorical)
+    params = booster_params(settings, names, categorical, total_gain=0)
     with _blaming_params(settings):
         features = np.tile(np.arange(8.0)[:, None], len(names))
         lgb.Booster(params, lgb.Dataset(features, np.zeros(8), group=[8], params=params))
 
 
-def _grow(trainer: Trainer, trees: int) -> int:
-    for _ in range(trees):
-        trainer.grow()
-    return trainer.booster.num_trees()
-
-
-def _stop_early(trainer: Trainer, limit: int, patience: int, all_sum: AllSum) -> tuple[int, dict[int, float]]:
-    """The best number of trees, and the learning curve."""
-    lists = trainer.validation
-    options: dict[str, Any] = {
-        "sizes": lists.sizes,
-        "k": VALIDATION_DEPTH,
-        "gains": trainer.gains,
-        "propensities": lists.propensities,
-    }
-    ideal = np.nansum(metrics.ideal_dcg(lists.labels, **options))
-    curve: dict[int, float] = {}
-    best = 0
-    for grown in range(0, limit, VALIDATE_EVERY):
-        trees = _grow(trainer, min(VALIDATE_EVERY, limit - grown))
-        reached = np.nansum(metrics.dcg(trainer.validation_scores(), lists.labels, **options)) if len(lists) else 0.0
-        total_reached, total_ideal = all_sum(np.array([reached, ideal]))
-        curve[trees] = float(total_reached / total_ideal)
-        if not patience or curve[trees] >= max(curve.values()):
-            best = trees
-        elif trees - best >= patience:
+def _grow_until_stopped(trainer: Trainer, stopping: EarlyStopping, limit: int) -> None:
+    for grown in range(0, limit, CHECK_EVERY):
+        trees = trainer.grow(min(CHECK_EVERY, limit - grown))
+        if stopping.should_stop(trees, trainer.validation_scores()):
             break
-    return best, curve
 
 
-def _fitted(model_text: str, names: Sequence[str], curve: dict[int, float]) -> Fitted:
+def _fitted(model_text: str, names: Sequence[str], stopping: EarlyStopping | None = None) -> Fitted:
     model = lgb.Booster(model_str=model_text)
     importance = dict(zip(names, model.feature_importance("gain").tolist(), strict=True))
-    return Fitted(model_text, model.num_trees(), importance, curve, max(curve.values(), default=None))
+    curve, score = (stopping.curve, stopping.curve[stopping.chosen]) if stopping else ({}, None)
+    return Fitted(model_text, model.num_trees(), importance, curve, score)
+
+
+def _in_clicks(gains: np.ndarray) -> np.ndarray:
+    """Scaled so that the least response is 1, which is the unit of the regularisation."""
+    gains = np.asarray(gains, dtype=np.float64)
+    return gains / gains[gains > 0].min(initial=gains.max() or 1)
+
+
+def _total_gain(lists: Lists, gains: np.ndarray) -> float:
+    return sum(gain * np.count_nonzero(lists.labels == label) for label, gain in enumerate(gains))
 
 
 def _network_params(network: Network | None) -> dict[str, Any]:

@@ -36,14 +36,30 @@ _DEFAULTS = {
     "force_col_wise": True,  # row-wise histograms keep a second copy of the bins
     "feature_pre_filter": False,
     "bin_construct_sample_cnt": 50_000,
-    "lambda_l2": 10.0,
-    "feature_fraction": 0.7,
+    "feature_fraction": 0.5,
+    "lambda_l2": 20.0,
 }
+_MIN_LEAF_HESSIAN = 50.0  # about that many expected clicks
+_PLENTY = 100_000  # of gain; with less, a search for the very best threshold mostly fits noise
 
 
-def booster_params(settings: ModelSettings, names: Sequence[str], categorical: Sequence[int]) -> dict[str, Any]:
+def booster_params(
+    settings: ModelSettings, names: Sequence[str], categorical: Sequence[int], total_gain: float
+) -> dict[str, Any]:
+    sized = {
+        "extra_trees": bool(total_gain < _PLENTY),
+        "min_sum_hessian_in_leaf": min(_MIN_LEAF_HESSIAN, total_gain / 200),  # a small log must still train
+    }
+    return _params(settings, names, categorical, sized)
+
+
+def _params(
+    settings: ModelSettings, names: Sequence[str], categorical: Sequence[int], defaults: dict[str, Any]
+) -> dict[str, Any]:
     chosen = _canonical(settings.params)
-    params = _DEFAULTS | {"force_col_wise": not chosen.get("force_row_wise")} | chosen
+    if chosen.get("linear_tree") and settings.objective == "position_feature":
+        raise ConfigError("model.params: linear trees can't have their position fixed; choose another model.objective")
+    params = _DEFAULTS | defaults | {"force_col_wise": not chosen.get("force_row_wise")} | chosen
     params |= {
         "objective": "none",
         "metric": "none",
@@ -56,8 +72,26 @@ def booster_params(settings: ModelSettings, names: Sequence[str], categorical: S
     return params
 
 
-def append_params(settings: ModelSettings, names: Sequence[str], categorical: Sequence[int]) -> dict[str, Any]:
-    return booster_params(settings, names, categorical) | {"learning_rate": settings.append_learning_rate}
+def append_stages(
+    settings: ModelSettings, names: Sequence[str], categorical: Sequence[int], dispersion: float
+) -> list[dict[str, Any]]:
+    """Parameters for the two stages of an append. The second adds the trees that the first leaves over.
+
+    An hour holds little but noise. So the first stage takes real steps, but only on splits that chance would hardly
+    give, and the second takes tiny ones, which add up only if the same small shift shows hour after hour.
+    `dispersion` is a gradient's variance per unit of hessian, which makes a split's gain a chi-squared statistic.
+    """
+    params = _params(settings, names, categorical, {}) | {
+        "learning_rate": settings.append_learning_rate,
+        "num_leaves": min(settings.leaves, 4),
+        "feature_fraction": 1.0,
+        "extra_trees": False,
+        "min_sum_hessian_in_leaf": 1.0,
+    }
+    return [
+        params | {"min_gain_to_split": 12 * dispersion, "lambda_l2": 50 * dispersion},
+        params | {"min_gain_to_split": 0, "lambda_l2": 5000 * dispersion},
+    ]
 
 
 def search_space(trial: Any) -> dict[str, Any]:
@@ -66,8 +100,9 @@ def search_space(trial: Any) -> dict[str, Any]:
         "leaves": trial.suggest_int("leaves", 7, 127, log=True),
         "learning_rate": trial.suggest_float("learning_rate", 0.02, 0.3, log=True),
         "params": {
-            "lambda_l2": trial.suggest_float("lambda_l2", 1, 3000, log=True),
+            "lambda_l2": trial.suggest_float("lambda_l2", 1, 300, log=True),
             "feature_fraction": trial.suggest_float("feature_fraction", 0.3, 1),
+            "min_sum_hessian_in_leaf": trial.suggest_float("min_sum_hessian_in_leaf", 2, 200, log=True),
             "extra_trees": trial.suggest_categorical("extra_trees", [True, False]),
         },
     }

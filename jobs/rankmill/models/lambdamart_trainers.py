@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import lightgbm as lgb
+import numba
 import numpy as np
 
 from rankmill.config.model import Objective
@@ -36,19 +37,22 @@ class Trainer:
         self.booster = self._start(params)
         self.booster.train_set.label = None  # a copy of what LightGBM already holds
 
-    def grow(self) -> None:
-        """Add a tree, if any split is worth making."""
-        self.booster.update(fobj=self._gradients)
+    def grow(self, trees: int) -> int:
+        """Try for so many more trees, and return the total. A try that finds no split worth making adds none."""
+        for _ in range(trees):
+            self._update()
+        return self.booster.num_trees()
 
-    def roll_back(self, trees: int) -> None:
+    def roll_back(self, trees: int) -> int:
         for _ in range(self.booster.num_trees() - trees):
             self.booster.rollback_one_iter()
+        return self.booster.num_trees()
 
     def release_validation(self) -> None:
         self.training = self.lists
 
     def validation_scores(self) -> np.ndarray:
-        return _current_scores(self.booster.eval_train)[-len(self.validation.labels) :]
+        return _current_scores(self.booster.eval_train)[len(self.training.labels) :]
 
     def model_text(self, trees: int) -> str:
         return without_host_details(self.booster.model_to_string(num_iteration=trees))
@@ -59,17 +63,18 @@ class Trainer:
     def _dataset(self, features: Any, lists: Lists, params: dict[str, Any], **fields: Any) -> lgb.Dataset:
         return dataset(features, lists, self.categorical, params, **fields)
 
-    def _gradients(self, scores: np.ndarray, _: lgb.Dataset) -> tuple[np.ndarray, np.ndarray]:
-        return gradients_in_place(scores, self.objective, self.training, self.gains)
+    def _update(self) -> None:
+        self.booster.update(
+            fobj=lambda scores, _: gradients_in_place(
+                scores, self.objective, self.training, self.gains, self.booster.params
+            )
+        )
 
 
 class PositionBiasTrainer(Trainer):
     """LightGBM's own lambdarank, which learns one score offset for each position."""
 
     MAX_ROWS = 10_000  # LightGBM's limit for a list
-
-    def grow(self) -> None:
-        self.booster.update()
 
     def release_validation(self) -> None:
         super().release_validation()
@@ -84,6 +89,9 @@ class PositionBiasTrainer(Trainer):
         params = params | {"objective": "lambdarank", "label_gain": self.gains.tolist()}
         fields = {"weight": self._row_weights(), "position": self.lists.positions}
         return lgb.Booster(params, self._dataset(self.lists.features, self.lists, params, **fields))
+
+    def _update(self) -> None:
+        self.booster.update()
 
     def _row_weights(self) -> np.ndarray:
         # lambdarank divides each list by its ideal DCG, which would make a lone order weigh the same as a lone click.
@@ -137,7 +145,7 @@ def dataset(
 
 
 def gradients_in_place(
-    scores: np.ndarray, objective: Objective, lists: Lists, gains: np.ndarray
+    scores: np.ndarray, objective: Objective, lists: Lists, gains: np.ndarray, params: dict[str, Any]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Gradients and hessians for `lists`, which are the first rows, and zeros for the rest.
 
@@ -147,7 +155,8 @@ def gradients_in_place(
     for start in range(0, len(scores), _CHUNK):
         gradients[start : start + _CHUNK] = scores[start : start + _CHUNK].astype(np.float32)
     rows = len(lists.labels)
-    objectives.gradients(objective, gradients[:rows], hessians[:rows], lists, gains)
+    threads = int(params["num_threads"]) if int(params.get("num_threads", 0)) > 0 else numba.config.NUMBA_NUM_THREADS
+    objectives.gradients(objective, gradients[:rows], hessians[:rows], lists, gains, threads)
     gradients[rows:] = hessians[rows:] = 0
     return gradients, hessians
 

@@ -178,34 +178,38 @@ def _weight(labels: np.ndarray, gains: Gains, propensities: np.ndarray | None) -
 
 
 def _ties(scores: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each row: how many of its list score higher, and how many score the same, itself included."""
     scores = np.asarray(scores, dtype=np.float64)
-    return _count_ties(np.where(np.isnan(scores), -np.inf, scores), offsets)
+    return _ties_by_list(np.where(np.isnan(scores), -np.inf, scores), offsets)
 
 
 @njit(cache=True)
-def _count_ties(scores: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    above = np.empty(len(scores), np.int32)
-    tied = np.empty(len(scores), np.int32)
+def _ties_by_list(scores: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    above, tied = np.empty(len(scores), np.int32), np.empty(len(scores), np.int32)
     for index in range(len(offsets) - 1):
-        start, stop = offsets[index], offsets[index + 1]
-        if stop - start <= 64:  # comparing all pairs vectorises, and beats a sort
-            own = scores[start:stop]
-            for row in range(start, stop):
-                higher = same = 0
-                for other in range(len(own)):
-                    higher += own[other] > scores[row]
-                    same += own[other] == scores[row]
-                above[row], tied[row] = higher, same
-            continue
-        order = start + np.argsort(-scores[start:stop], kind="mergesort")
-        first = 0
-        for rank in range(1, len(order) + 1):
-            if rank == len(order) or scores[order[rank]] != scores[order[first]]:
-                for row in order[first:rank]:
-                    above[row], tied[row] = first, rank - first
-                first = rank
+        rows = slice(offsets[index], offsets[index + 1])
+        count_ties(scores[rows], above[rows], tied[rows])
     return above, tied
+
+
+@njit(cache=True)
+def count_ties(scores: np.ndarray, above: np.ndarray, tied: np.ndarray) -> None:
+    """For each row of one list, write how many rows score higher, and how many score the same, itself included."""
+    if len(scores) <= 256:  # comparing all pairs vectorises, and beats a sort
+        for row in range(len(scores)):
+            above[row] = tied[row] = 0
+        for other in range(len(scores)):
+            score = scores[other]
+            for row in range(len(scores)):
+                above[row] += score > scores[row]
+                tied[row] += score == scores[row]
+        return
+    order = np.argsort(scores)[::-1]
+    first = 0
+    for rank in range(1, len(order) + 1):
+        if rank == len(order) or scores[order[rank]] != scores[order[first]]:
+            for row in order[first:rank]:
+                above[row], tied[row] = first, rank - first
+            first = rank
 
 
 @njit(cache=True)

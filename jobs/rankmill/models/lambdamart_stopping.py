@@ -1,0 +1,49 @@
+"""When to stop adding trees."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from rankmill.ranking.lists import Lists
+from rankmill.ranking.metrics import dcg
+
+AllSum = Callable[[np.ndarray], np.ndarray]
+
+MIN_LISTS = 200  # fewer would stop training at random
+CHECK_EVERY = 5  # trees
+_DEPTH = 10
+_BLOCK = 1024  # lists measured at a time, so that the metric adds nothing to peak memory
+_NOISE = 0.1  # over the root of the number of lists: about how far the metric wanders by chance
+
+
+class EarlyStopping:
+    """Follows propensity-weighted NDCG@10, and chooses the last model that is within noise of the best.
+
+    Weighted clicks are a noisy measure, so its very peak tends to come well before the true one.
+    """
+
+    def __init__(self, lists: Lists, gains: np.ndarray, patience: int, all_sum: AllSum = np.asarray) -> None:
+        self.curve: dict[int, float] = {}
+        self.chosen = 0
+        self._lists, self._gains, self._patience, self._all_sum = lists, gains, patience, all_sum
+        ideal = self._dcg(gains[lists.labels] / lists.propensities)
+        self._ideal, count = all_sum(np.array([ideal, len(lists)]))
+        self._tolerance = _NOISE / np.sqrt(count)
+
+    def should_stop(self, trees: int, scores: np.ndarray) -> bool:
+        """Take note of the validation rows' scores under the first `trees` trees."""
+        [reached] = self._all_sum(np.array([self._dcg(scores)]))
+        self.curve[trees] = float(reached / self._ideal) if self._ideal else 0.0
+        if not self._patience or self.curve[trees] >= max(self.curve.values()) - self._tolerance:
+            self.chosen = trees
+        return 0 < self._patience <= trees - self.chosen
+
+    def _dcg(self, scores: np.ndarray) -> float:
+        total = 0.0
+        for first in range(0, len(self._lists), _BLOCK):
+            block = self._lists.slice(first, min(first + _BLOCK, len(self._lists)))
+            own, scores = np.split(scores, [len(block.labels)])
+            total += np.nansum(
+                dcg(own, block.labels, sizes=block.sizes, k=_DEPTH, gains=self._gains, propensities=block.propensities)
+            )
+        return total
