@@ -10,6 +10,7 @@ demo: setup
 	$(BIN)/rankmill demo demo
 
 test: setup
+	@sh scripts/ensure-test-tools.sh
 	$(BIN)/pytest -q --durations=10
 
 lint: .venv/.installed

@@ -58,7 +58,7 @@ def _step(args: Namespace) -> Reply:
     run = run_step(space, args.name, args.run_id, args.kind, at, as_of_only=args.as_of)
     reply = reply_to(run)
     if run.version and run.outcome == "awaiting_review":
-        from rankmill.steps.review import report_url
+        from rankmill.steps.approval import report_url
 
         reply.values["url"] = report_url(space.project, space.registry, run.version)
     return reply
@@ -75,7 +75,7 @@ def _arrived(args: Namespace) -> Reply:
 
 def _review(args: Namespace) -> Reply:
     project = project_of(args)
-    from rankmill.steps.review import review
+    from rankmill.steps.approval import review
 
     status, text = review(project, args.version, approve=args.answer == "approve", why=args.why)
     return Reply({"version": args.version, "status": status}, text)

@@ -38,7 +38,7 @@ class _Needed:
 def prune(project: Project, *, dry_run: bool = False) -> Pruned:
     settings, now = project.settings.retention, time.time_ns() // 1000
     registry, sweeper = Registry(project), _Sweeper(project, dry_run)
-    needed = _Needed(now - settings.tables, indexes=_indexes_of(Plan(load_features(project.root))))
+    needed = _Needed(now, indexes=_indexes_of(Plan(load_features(project.root))))
     # All tables, landed pieces and indexes are written under the first lock, so a file that none names is dead.
     with project.lock("tables"), project.lock("promotion"):
         sweeper.runs(needed, now - max(settings.tables, project.settings.airflow.run_timeout))
@@ -46,6 +46,7 @@ def prune(project: Project, *, dry_run: bool = False) -> Pruned:
             if not dry_run:
                 registry.remove(version)
             sweeper.pruned.versions.append(version.number)
+        needed.since = min(needed.since, now - settings.tables)
         for name in ("sources", *CLEAN_TABLES):
             sweeper.table(name, needed)
         sweeper.landed(needed)
