@@ -6,6 +6,7 @@ Landed pieces are never changed. A file that changes or goes is struck from the 
 import base64
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,24 +15,28 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from rankmill import columns, files, tables
+from rankmill.config.logs import LOGS
 from rankmill.times import DAY
 
 BUCKETS = 1 << 12  # pieces are sorted by a hash of the session or id, so a task reads only its own share
+EXPIRED = "expired"  # the version of a file that has aged out, and whose rows stay
 
 
 class Entry(NamedTuple):
-    """What one file put into one piece. A file with no rows has one entry, with no piece."""
+    """What one file put into one piece. Entries with no piece mark a file as read, or count its other records."""
 
     file: str
     version: str  # of the file, and of the settings that it was read with
     setting: str  # the key in `[logs]` that it was found through
     log: str
-    rejected: bool  # the piece holds quarantine rows
-    piece: str
-    rows: int
-    first: int
-    last: int
-    schema: str
+    rejected: bool = False  # the piece holds quarantine rows
+    piece: str = ""
+    rows: int = 0
+    first: int = 0
+    last: int = 0
+    schema: str = ""
+    note: str = ""  # why the file is incomplete, or what its other records are
+    example: int = 0  # the row of one such record
 
     @property
     def day(self) -> int:
@@ -55,13 +60,25 @@ def pack_schema(schema: pa.Schema) -> str:
     return base64.b64encode(schema.remove_metadata().serialize()).decode()
 
 
+@cache
+def unpack_schema(packed: str) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(packed)))
+
+
+def incomplete_files(entries: Iterable[Entry]) -> dict[str, str]:
+    """Each one's name, and what became of it."""
+    return {
+        entry.file: entry.note for entry in entries if entry.note and entry.log in LOGS and entry.version != EXPIRED
+    }
+
+
 def schemas_by_file(entries: Iterable[Entry], log: str) -> dict[str, pa.Schema]:
     """Each distinct schema of the log, under the name of a file that has it."""
     distinct = {entry.schema: entry for entry in entries if entry.log == log and entry.schema}
     named = {"the log contract": pa.schema(tables.REQUIRED[log] | {"ts": columns.TIMESTAMP})}
     for packed, entry in distinct.items():
         name = entry.file if entry.file not in named else f"another part of {entry.file} ({len(named)})"
-        named[name] = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(packed)))
+        named[name] = unpack_schema(packed)
     return named
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from rankmill.columns import TIMESTAMP, Coded, filled, micros, text
+from rankmill.config.logs import column_name as column_name
 from rankmill.hashing import digest
 from rankmill.times import NEVER
 
@@ -96,11 +97,6 @@ class Part:
     def content(parts: "list[Part]", *, labels: bool = False) -> str:
         """The same for the same rows, however they are spread over files."""
         return digest(sum(part.facts for part in parts) % 2**64, labels and sum(p.labels for p in parts) % 2**64)
-
-
-def column_name(written: str) -> str:
-    """Letter case and spacing never tell two columns apart."""
-    return "_".join(written.lower().split())
 
 
 def known_at(rows: pa.Table) -> np.ndarray:

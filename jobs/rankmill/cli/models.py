@@ -40,6 +40,11 @@ def _status(args: Namespace) -> Reply:
     if reasons := found["quarantine"]:
         rows = [[f"{r['rows']:,}", r["log"], r["reason"], f"such as {r['file']} row {r['row']}"] for r in reasons]
         lines += ["", "Quarantined:", grid(rows)]
+    if others := found["other_records"]:
+        rows = [[f"{r['rows']:,}", r["reason"], f"such as {r['file']} row {r['row']}"] for r in others]
+        lines += ["", "Records of no log:", grid(rows)]
+    if incomplete := found["incomplete_files"]:
+        lines += ["", "Incomplete files:", grid(incomplete.items())]
     return Reply(found, "\n".join(lines))
 
 

@@ -1,10 +1,10 @@
 """The `[logs]`, `[lists]` and `[labels]` tables: where the logs are, and how they become labelled lists."""
 
 from itertools import pairwise
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 from zoneinfo import ZoneInfo
 
-from pydantic import Field, StrictInt, field_validator, model_validator
+from pydantic import AfterValidator, Field, StrictInt, field_validator, model_validator
 
 from rankmill.config.base import Section, Span, duration
 from rankmill.times import DAY
@@ -13,13 +13,66 @@ Log = Literal["exposures", "events", "items", "users"]
 LOGS: tuple[Log, ...] = get_args(Log)
 
 
+def column_name(written: str) -> str:
+    """Letter case and spacing never tell two columns apart."""
+    return "_".join(written.lower().split())
+
+
+Name = Annotated[str, AfterValidator(column_name)]
+EventType = Annotated[str, AfterValidator(lambda written: written.strip().lower())]
+
+
+class Outcome(Section):
+    """A column of the exposures that says where an event happened."""
+
+    column: Name
+    holds: Literal["amounts", "marks", "items"] = "amounts"  # above 0; any value at all; the ids of the items
+    value: Name | None = None  # the column with the event's value, such as revenue
+
+    @model_validator(mode="before")
+    @classmethod
+    def _just_a_column(cls, given: object) -> object:
+        return {"column": given} if isinstance(given, str) else given
+
+
 class LogSettings(Section):
     exposures: str = "logs/exposures"
-    events: str = "logs/events"
+    events: str | None = "logs/events"  # not by default where the events come from elsewhere
     items: str | None = None
     users: str | None = None
+    events_by_type: dict[EventType, str] = {}  # logs of one type of event each
+
+    format: Literal["table", "metarank", "ubi"] = "table"  # of the files under `exposures`
+    ubi_exposures: Literal["hits", "impressions"] = "hits"
+    exposure_types: tuple[EventType, ...] = ()  # in one stream of all events, the types that are exposures
+    per_item: tuple[Name, ...] = ()  # in a row per list, the columns with a value for each item
+    outcomes: dict[EventType, Outcome] = {}
+    first_position: Literal[0, 1] = 1
+
+    columns: dict[Log, dict[Name, Name]] = {}  # contract name -> the name in the files
+    types: dict[Log, dict[Name, Literal["text", "number", "time", "list", "vector", "ignore"]]] = {}
     timezone: str = "UTC"
-    columns: dict[Log, dict[str, str]] = {}  # contract name -> the name in the files
+    date_order: Literal["dmy", "mdy"] | None = None
+    decimal: Literal[".", ","] | None = None
+    list_separator: str = Field(default="|", min_length=1)
+    encoding: str = "utf-8"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _events_from_elsewhere(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        elsewhere = any(map(given.get, ("outcomes", "exposure_types", "events_by_type")))
+        return {"events": None} | given if elsewhere or given.get("format", "table") != "table" else given
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str) -> str:
+        try:
+            "a".encode(encoding)
+        except LookupError:
+            raise ValueError(f"{encoding!r} is not an encoding; use a name like 'cp1252' or 'gb18030'") from None
+        return encoding
 
     @field_validator("timezone")
     @classmethod
@@ -29,6 +82,17 @@ class LogSettings(Section):
         except (KeyError, ValueError, OSError):
             raise ValueError(f"{zone!r} is not a time zone; use a name like 'Europe/Berlin'") from None
         return zone
+
+    def source(self, log: Log, name: str) -> str:
+        """What the files call a column of the contract."""
+        return self.columns.get(log, {}).get(name, name)
+
+    def locations(self, log: str) -> list[str]:
+        return [*filter(None, [getattr(self, log)]), *(self.events_by_type.values() if log == "events" else ())]
+
+    @property
+    def outcome_columns(self) -> set[str]:
+        return {name for outcome in self.outcomes.values() for name in (outcome.column, outcome.value) if name}
 
 
 class ListSettings(Section):

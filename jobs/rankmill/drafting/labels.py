@@ -4,6 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from rankmill.drafting.names import words
 from rankmill.errors import ConfigError
 
@@ -31,25 +34,33 @@ def kind_of(name: str) -> str | None:
     return next((kind for kind, known in _KINDS.items() if any(re.fullmatch(known, w) for w in words(name))), None)
 
 
-def draft_rules(counts: Mapping[str, int], typical_values: Mapping[str, float]) -> dict[str, dict[str, Any]]:
-    """A rule for each event type whose name says what it is. The others grade nothing."""
-    kinds = {name: kind for name in counts if (kind := kind_of(name))}
+def draft_labels(events: pa.Table, outcomes: Mapping[str, Any]) -> dict[str, Any]:
+    """The `[labels]` table: a rule for each event type whose name says what it is. The others grade nothing."""
+    types = list(dict.fromkeys([*outcomes, *events["event_type"].unique().to_pylist()]))
+    if outcomes and all(re.fullmatch(r"grade_\d+", name) for name in types):
+        grades = {name: int(name.removeprefix("grade_")) for name in types}
+        rules = {name: _RULES["click"] | {"grade": grade, "min_value": grade} for name, grade in grades.items()}
+        return {"gains": [0, *(2**grade for grade in range(max(grades.values())))], "events": rules}
+    kinds = {name: kind for name in types if (kind := kind_of(name))}
     if "click" not in kinds.values():  # a view is a click only where nothing else is
-        kinds |= {name: "click" for name in counts if _VIEWS & set(words(name))}
-    if not kinds and len(counts) == 1:
-        kinds = dict.fromkeys(counts, "click")
+        kinds |= {name: "click" for name in types if _VIEWS & set(words(name))}
+    if not kinds and len(types) == 1:
+        kinds = dict.fromkeys(types, "click")
     if not kinds:
-        seen = ", ".join(map(repr, list(counts)[:10]))
+        seen = f"the event types are {', '.join(map(repr, types[:10]))}, and their names do not say which are good"
         raise ConfigError(
-            (
-                f"the event types are {seen}, and their names do not say which are good. "
-                if counts
-                else "the sample has no usable event. "
-            )
-            + "Grade the weakest good one like this: --set labels.events.NAME.grade=1"
+            f"{seen if types else 'the sample has no usable event'}. "
+            "Grade each good one, from 1 for the weakest, like this: --set labels.events.NAME.grade=1"
         )
     rules = {name: dict(_RULES[kind]) for name, kind in kinds.items()}
-    for name, kind in kinds.items():
-        if kind == "dwell" and ("ms" in words(name) or typical_values.get(name, 0) > 1000):
+    for name in (name for name, kind in kinds.items() if kind == "dwell"):
+        if "ms" in words(f"{name} {outcomes.get(name, {}).get('column', '')}") or _typical_value(events, name) > 1000:
             rules[name]["min_value"] *= 1000
-    return dict(sorted(rules.items(), key=lambda named: (named[1]["grade"], named[0])))
+    return {"gains": [0, 1, 2, 4], "events": dict(sorted(rules.items(), key=lambda rule: (rule[1]["grade"], rule[0])))}
+
+
+def _typical_value(events: pa.Table, event_type: str) -> float:
+    if "value" not in events.column_names:
+        return 0
+    values = events["value"].filter(pc.equal(events["event_type"].cast(pa.string()), event_type))
+    return pc.approximate_median(values).as_py() or 0

@@ -6,6 +6,7 @@ import pyarrow as pa
 from rankmill import columns, grouping, tables
 from rankmill.drafting import names
 from rankmill.features import logged
+from rankmill.times import SECOND
 
 _FEWEST = 5  # rows on each side, below which the data says nothing
 _SURE = 0.97  # an AUC that no honest feature reaches, since users do not even look at every row
@@ -78,9 +79,13 @@ class Evidence:
             return None
         if names.names_a_total(name):
             return "its name is that of an outcome, and no ts says when it was known"
-        if entities[name].type != pa.float64() or key not in self.rows.schema.names:
+        if entities[name].type not in (pa.float64(), columns.TIMESTAMP):
             return None
         values = self.joined(key, name, entities)
+        if entities[name].type == columns.TIMESTAMP:
+            is_later = np.mean(values * SECOND > columns.micros(self.rows["ts"])) > 0.05
+            past = {"last", "latest", "updated", "modified", "changed", "dated"} & set(names.words(name))
+            return "it tells of what happened after the lists were shown" if is_later and past else None
         owners, known = self.codes(key)[~np.isnan(values)], ~np.isnan(values)
         _, first, owners, shown = np.unique(owners, return_index=True, return_inverse=True, return_counts=True)
         for grade in np.unique(self.label[self.label > 0]):

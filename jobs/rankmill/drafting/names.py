@@ -3,7 +3,7 @@
 import re
 
 _OUTCOME = re.compile(
-    r"click(s|ed)?|tapped|dwell(time)?|cart(s|ed)?|atc|basket|order(s|ed)?|purchases?|purchased|bought|book(ed|ings?)"
+    r"(is|was|has)?click(s|ed)?|tapped|dwell(time)?|cart(s|ed)?|atc|basket|order(s|ed)?|purchases?|purchased|bought|book(ed|ings?)"
     r"|conver(sions?|ted)|revenue|gmv|sold|sales|label|target|outcome|reward|liked|watch(ed|time)|played|skipped"
     r"|bounced?|refund(s|ed)?|returned|applied|点击|购买|下单"
 )
@@ -23,8 +23,12 @@ def _has(pattern: re.Pattern[str], name: str) -> bool:
     return any(pattern.fullmatch(word) for word in words(name))
 
 
+def names_a_history(name: str) -> bool:
+    return _has(_EARLIER, name)
+
+
 def names_an_outcome(name: str) -> bool:
-    return _has(_OUTCOME, name) and not _has(_EARLIER, name)
+    return _has(_OUTCOME, name) and not names_a_history(name)
 
 
 def names_a_total(name: str) -> bool:

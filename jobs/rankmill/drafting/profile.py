@@ -56,7 +56,7 @@ def profile(sample: Mapping[str, pa.Table], evidence: Evidence) -> tuple[list[Co
     for log, rows in (("exposures", evidence.rows), *((log, sample[log]) for log in tables.ENTITY_KEY)):
         key = tables.ENTITY_KEY.get(log)
         for name in rows.column_names:
-            if name in ({key, "ts", "available_at"} if key else _CONTRACT):
+            if name in ({key, "ts", "available_at", *tables.LANDING} if key else _CONTRACT):
                 continue
             found = _column(log, name, rows, evidence)
             if isinstance(found, Column):

@@ -1,29 +1,31 @@
 """Reads each new or changed log file once, and keeps its records by day in the contract's names and types."""
 
 import logging
-import uuid
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
-import numpy as np
 import pyarrow as pa
 
-from rankmill import columns, files, grouping, hashing, ledger, tables
+from rankmill import ledger, tables
 from rankmill.config.logs import LOGS, LogSettings
-from rankmill.ledger import Entry
-from rankmill.logs.normalize import normalize, quarantine_rows, unify
+from rankmill.errors import InputError
+from rankmill.ledger import EXPIRED, Entry
+from rankmill.logs.agreement import Types, agreed_types, disagrees
+from rankmill.logs.normalize import Reading, unify
 from rankmill.project import Project
 from rankmill.readers import records
-from rankmill.readers.discover import LogFile, discover
+from rankmill.readers.discover import DELTA, LogFile, discover
+from rankmill.readers.section import Incomplete, Section
 from rankmill.spark.cluster import Cluster
+from rankmill.steps.pieces import UNREAD, entry_for, land_sections
 from rankmill.store import Table, write_part
-from rankmill.times import DAY, NEVER
+from rankmill.times import NEVER
 
 log = logging.getLogger(__name__)
 
-_GROUP_ROWS = 1 << 16
+_FILES_NAMED = 5
 
 
 @dataclass
@@ -34,37 +36,81 @@ class Landed:
 
 
 def land(project: Project, cluster: Cluster) -> Landed:
-    settings, task_rows = project.settings.logs, project.settings.spark.task_rows
+    reading = Reading(project.settings.logs, project.settings.labels)
     sources = Table(project.stored("sources"))
     before = ledger.entries_of(sources.read())
     present: dict[tuple[str, str], LogFile] = {(file.log, file.name): file for file in discover(project)}
-    versions = {key: _version(file, settings) for key, file in present.items()}
-    entries = [entry for entry in before if versions.get((entry.setting, entry.file)) == entry.version]
-    done = {(entry.setting, entry.file) for entry in entries}
-    new = [file for key, file in present.items() if key not in done]
+    versions = {key: entry_for(file, reading).version for key, file in present.items()}
+    entries = [entry for entry in before if versions.get(_file(entry)) == entry.version]
+    done = set(map(_file, entries))
+    gone = [entry for entry in before if _file(entry) not in present]
 
-    if new:
+    if new := [file for key, file in present.items() if key not in done]:
         log.info("reading %d new or changed log files", len(new))
-        sections = [section for file in new for section in records.sections(file, task_rows)]
-        tasks = _bundles(sections, min(task_rows, sum(section.rows for section in sections) // cluster.slots + 1))
-        work = partial(_land, project.stored("landed"), settings, task_rows)
-        sizes = [sum(section.rows for section in task) for task in tasks]
-        entries += [entry for landed in cluster.map("read logs", work, tasks, sizes) for entry in landed]
-    gone = [entry for entry in before if (entry.setting, entry.file) not in present]
-    expired = _expired(gone, entries, settings)
+        entries += _read(project, cluster, new, replace(reading, types=_types(entries)))
+    # What an incomplete file held when it was last whole stands until it is whole again.
+    unread = {_file(entry) for entry in entries if entry.note == UNREAD}
+    entries += [entry for entry in before if _file(entry) in unread and entry.rows]
+    expired = _expired(gone, entries, reading.settings)
     entries += expired
 
-    landed = Landed(entries, {name: unify(ledger.schemas_by_file(entries, name)) for name in LOGS})
+    incomplete = [f"{file}: {why}" for file, why in sorted(ledger.incomplete_files(entries).items())]
+    for setting, file in sorted(unread):
+        if not any(entry.setting == setting and entry.rows for entry in entries):
+            raise InputError(f"{file}: {UNREAD}")
+    schemas = {name: unify(ledger.schemas_by_file(entries, name)) for name in LOGS}
+    landed = Landed(entries, schemas, incomplete[:_FILES_NAMED])
     if withdrawn := {entry.file for entry in gone} - {entry.file for entry in expired}:
         landed.notes.append(f"{len(withdrawn)} log files are gone, and their rows with them, such as {min(withdrawn)}")
-    if new or withdrawn:
+    if set(entries) != set(before):
         sources.replace([0], [write_part(sources.url, 0, ledger.table_of(entries), "ledger")], ledger.SCHEMA)
     return landed
 
 
-def _version(file: LogFile, settings: LogSettings) -> str:
-    reading = settings.model_dump(mode="json", exclude={*LOGS, "columns"}), settings.columns.get(file.log, {})
-    return f"{file.version}, read as {hashing.digest(reading)}"
+def _file(entry: Entry) -> tuple[str, str]:
+    return entry.setting, entry.file
+
+
+def _types(entries: Iterable[Entry]) -> Types:
+    return agreed_types((e.log, ledger.unpack_schema(e.schema), e.rows) for e in entries if e.schema)
+
+
+def _read(project: Project, cluster: Cluster, new: Sequence[LogFile], reading: Reading) -> list[Entry]:
+    task_rows = project.settings.spark.task_rows
+    unread, wholes = [], []
+    for file in new:
+        try:
+            wholes.append(records.whole(file, reading.settings))
+        except Incomplete:
+            unread.append(entry_for(file, reading)._replace(note=UNREAD))
+
+    def landed(chosen: Sequence[Section], reading: Reading) -> list[Entry]:
+        total = sum(whole.rows for whole in chosen)
+        rows = min(task_rows, total // cluster.slots + 1)
+        # Text has to be read through to be cut, which pays only where a file would keep the other tasks waiting.
+        largest = max(total // (4 * cluster.slots), task_rows // 8)
+        sections = [
+            section
+            for whole in chosen
+            for section in (
+                records.sections(whole, reading.settings, rows)
+                if whole.kind == "parquet" or whole.rows > largest
+                else [whole]
+            )
+        ]
+        tasks = _bundles(sections, rows)
+        work = partial(land_sections, project.stored("landed"), reading, task_rows)
+        sizes = [sum(section.rows for section in task) for task in tasks]
+        return [entry for found in cluster.map("read logs", work, tasks, sizes) for entry in found]
+
+    entries = landed(wholes, reading)
+    # Tasks infer the types of new columns apart. Files where they inferred otherwise than most are read again.
+    types = _types(entries)
+    if odd := {_file(e) for e in entries if e.schema and disagrees(e.log, ledger.unpack_schema(e.schema), types)}:
+        again = [whole for whole in wholes if (whole.file.log, whole.file.name) in odd]
+        entries = [entry for entry in entries if _file(entry) not in odd]
+        entries += landed(again, replace(reading, types={**reading.types, **types}))
+    return entries + unread
 
 
 def _expired(gone: Sequence[Entry], present: Sequence[Entry], settings: LogSettings) -> list[Entry]:
@@ -74,8 +120,8 @@ def _expired(gone: Sequence[Entry], present: Sequence[Entry], settings: LogSetti
         """Where the bulk of each file lies, since a few late records reach far back."""
         by_file = defaultdict(list)
         for entry in entries:
-            if entry.rows and not entry.rejected:
-                by_file[entry.setting, entry.file].append(entry)
+            if entry.schema:
+                by_file[_file(entry)].append(entry)
         return {key: max(found, key=lambda entry: entry.rows).last for key, found in by_file.items()}
 
     oldest: dict[str, int] = defaultdict(lambda: NEVER)
@@ -83,12 +129,17 @@ def _expired(gone: Sequence[Entry], present: Sequence[Entry], settings: LogSetti
         if time > tables.CONSTANT_TS:
             oldest[setting] = min(oldest[setting], time)
     aged = {key for key, time in starts(gone).items() if tables.CONSTANT_TS < time < oldest[key[0]]}
-    return [entry for entry in gone if (entry.setting, entry.file) in aged and getattr(settings, entry.setting)]
+    return [
+        entry._replace(version=EXPIRED)
+        for entry in gone
+        if (entry.version == EXPIRED or (_file(entry) in aged and not entry.version.startswith(DELTA)))
+        and any(entry.file.startswith(f"{place.rstrip('/')}/") for place in settings.locations(entry.setting))
+    ]
 
 
-def _bundles(sections: Sequence[records.Section], rows: int) -> list[list[records.Section]]:
+def _bundles(sections: Sequence[Section], rows: int) -> list[list[Section]]:
     """Neighbouring files go together, so that many small files make few pieces."""
-    bundles: list[list[records.Section]] = []
+    bundles: list[list[Section]] = []
     room = 0
     for section in sections:
         if section.rows > room or not bundles:
@@ -97,87 +148,3 @@ def _bundles(sections: Sequence[records.Section], rows: int) -> list[list[record
         bundles[-1].append(section)
         room -= section.rows
     return bundles
-
-
-def _land(root: str, settings: LogSettings, task_rows: int, sections: list[records.Section]) -> list[Entry]:
-    entries: list[Entry] = []
-    waiting: dict[tuple[str, bool], list[tuple[Entry, pa.Table]]] = defaultdict(list)
-
-    def flush() -> None:
-        for batches in waiting.values():
-            entries.extend(_write_pieces(root, batches))
-        waiting.clear()
-
-    held = 0
-    for section in sections:
-        file = section.file
-        entry = Entry(file.name, _version(file, settings), file.log, file.log, False, "", 0, 0, 0, "")
-        entries.append(entry)
-        for batch in records.read(section, settings, task_rows):
-            for part, rows in _sort_out(batch, entry, settings, file.url):
-                waiting[part.log, part.rejected].append((part, rows))
-                held += len(rows)
-            if held >= task_rows:
-                flush()
-                held = 0
-    flush()
-    with_rows = {(entry.setting, entry.file) for entry in entries if entry.rows}
-    return [entry for entry in entries if entry.rows or (entry.setting, entry.file) not in with_rows]
-
-
-def _sort_out(
-    batch: records.Records, entry: Entry, settings: LogSettings, url: str
-) -> Iterator[tuple[Entry, pa.Table]]:
-    """The usable rows and the quarantine rows, each with the `time` that decides its day."""
-    rows, reasons = normalize(batch.table, batch.log, settings, url)
-    usable = reasons.codes < 0
-    time = tables.known_at(rows) if batch.log in tables.ENTITY_KEY else columns.micros(rows["ts"])
-    # A row with no usable time is filed beside its neighbours, where the gates will count it.
-    dated = columns.filled(rows["ts"].is_valid(), False) & (time >= 0)
-    time = np.where(dated, time, int(np.median(time[dated])) if dated.any() else 0)
-    owner = hashing.hash_column(rows[tables.ENTITY_KEY.get(batch.log, "session_id")])
-    added = {
-        "source": pa.DictionaryArray.from_arrays(np.zeros(len(rows), np.int32), [entry.file]),
-        "source_row": np.arange(len(rows)) + batch.first_row + 1,
-        "row_hash": hashing.hash_rows(rows).view(np.int64),
-        "bucket": (owner % ledger.BUCKETS).astype(np.int32),
-        " time": time,  # no logged column has a space in its name
-    }
-    landing = pa.table(added)
-
-    def joined(left: pa.Table, right: pa.Table) -> pa.Table:
-        return pa.table([*left.columns, *right.columns], names=[*left.column_names, *right.column_names])
-
-    if usable.any():
-        good = joined(rows, landing)
-        yield (
-            entry._replace(log=batch.log, schema=ledger.pack_schema(rows.schema)),
-            good if usable.all() else good.filter(usable),
-        )
-    if not usable.all():
-        landing = landing.filter(~usable)
-        why = columns.to_arrow(reasons).filter(~usable)
-        place, when = (landing["source"], landing["source_row"]), (time[~usable], tables.known_at(rows)[~usable])
-        bad = quarantine_rows(batch.log, *place, why, batch.table.filter(~usable), *when)
-        yield entry._replace(log=batch.log, rejected=True), joined(bad, landing)
-
-
-def _write_pieces(root: str, batches: list[tuple[Entry, pa.Table]]) -> Iterator[Entry]:
-    """One piece per day, whatever the number of files."""
-    unify({f"{entry.file} (row {rows['source_row'][0]} on)": rows.schema for entry, rows in batches})
-    rows = pa.concat_tables([rows for _, rows in batches], promote_options="default").combine_chunks()
-    time, batch_of = columns.micros(rows[" time"]), grouping.owners_of(np.array([len(rows) for _, rows in batches]))
-    # Readers find the bucket's statistics in the last column.
-    rows = rows.select([*(name for name in rows.column_names if name not in (" time", "bucket")), "bucket"])
-    days = time // DAY
-    by_bucket, _ = grouping.sort_within(columns.filled(rows["bucket"], 0), ledger.BUCKETS)
-    by_day, starts = grouping.sort_within(days[by_bucket] - days.min(), int(np.ptp(days)) + 1)
-    for offset in np.flatnonzero(np.diff(starts)):
-        chosen = by_bucket[by_day[starts[offset] : starts[offset + 1]]]
-        piece = f"{batches[0][0].log}/{uuid.uuid4().hex}.parquet"
-        files.write_parquet(f"{root}/{piece}", rows.take(chosen), group_rows=_GROUP_ROWS)
-        order, bounds = grouping.sort_within(batch_of[chosen], len(batches))
-        for batch in np.flatnonzero(np.diff(bounds)):
-            times = time[chosen[order[bounds[batch] : bounds[batch + 1]]]]
-            first, last = int(times.min()), int(times.max())
-            yield batches[batch][0]._replace(piece=piece, rows=len(times), first=first, last=last)

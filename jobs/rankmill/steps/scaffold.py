@@ -1,6 +1,6 @@
 """Writes a new project from the one at the repository's root, which the package ships as its template."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from rankmill.errors import ConfigError
@@ -20,9 +20,13 @@ def write_project(folder: Path, contents: Mapping[str, str] | None = None) -> li
     contents = dict(template_files() if contents is None else contents)
     if (folder / ".gitignore").exists():
         contents.pop(".gitignore", None)
-    if taken := [name for name in contents if (folder / name).exists()]:
-        raise ConfigError(f"{folder / taken[0]} exists already, so nothing was written; choose another folder")
+    refuse_to_overwrite(folder, contents)
     for name, content in contents.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(content, encoding="utf-8")
     return list(contents)
+
+
+def refuse_to_overwrite(folder: Path, names: Iterable[str]) -> None:
+    if taken := [name for name in names if name != ".gitignore" and (folder / name).exists()]:
+        raise ConfigError(f"{folder / taken[0]} exists already, so nothing was written; choose another folder")

@@ -6,6 +6,8 @@ import pyarrow as pa
 
 from rankmill import files, ledger, tables
 from rankmill.config.logs import LOGS
+from rankmill.ledger import Entry
+from rankmill.logs.raw import OTHER
 from rankmill.project import Project
 from rankmill.registry import Registry
 from rankmill.store import Table
@@ -23,13 +25,16 @@ def status(project: Project) -> dict[str, Any]:
         for version in registry.versions()
     ]
     reasons = quarantine_reasons(Table(project.stored("quarantine")))
+    entries = ledger.entries_of(Table(project.stored("sources")).read())
     return {
         "model": registry.name,
         "tracking_uri": registry.uri,
         "champion": champion.number if champion else None,
         "versions": versions,
-        "logs": _accounts(project, reasons),
+        "logs": _accounts(project, entries, reasons),
         "quarantine": reasons[:_REASONS_SHOWN],
+        "other_records": _other_records(entries),
+        "incomplete_files": ledger.incomplete_files(entries),
     }
 
 
@@ -45,9 +50,17 @@ def quarantine_reasons(quarantine: Table, days: list[int] | None = None) -> list
     return sorted(found.values(), key=lambda reason: -reason["rows"])
 
 
-def _accounts(project: Project, reasons: list[dict[str, Any]]) -> dict[str, dict[str, int]]:
+def _other_records(entries: list[Entry]) -> list[dict[str, Any]]:
+    found: dict[str, dict[str, Any]] = {}
+    for entry in entries:
+        if entry.log == OTHER:
+            example = {"reason": entry.note, "file": entry.file, "row": entry.example, "rows": 0}
+            found.setdefault(entry.note, example)["rows"] += entry.rows
+    return sorted(found.values(), key=lambda kind: -kind["rows"])
+
+
+def _accounts(project: Project, entries: list[Entry], reasons: list[dict[str, Any]]) -> dict[str, dict[str, int]]:
     """Each count comes from its own table, and rows = kept + duplicates + quarantined."""
-    entries = ledger.entries_of(Table(project.stored("sources")).read())
     accounts: dict[str, dict[str, int]] = {}
     for log in LOGS:
         if own := [entry for entry in entries if entry.log == log]:
