@@ -35,7 +35,7 @@ def eventually(check, seconds=900):
 
 def postgres_programs():
     found = [shutil.which("initdb"), *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), reverse=True)]
-    return next((Path(path).parent for path in found if path), None)
+    return next((Path(path).resolve().parent for path in found if path), None)
 
 
 @contextmanager

@@ -92,6 +92,7 @@ def _run(project: Project, options: Options, home: Path, on_ready: Callable[[dic
         ),
         service("Airflow DAG processor", "airflow", "dag-processor", is_healthy=partial(health, "dag_processor")),
     ]
+    services[1].after = services[0]  # a task fails if it cannot reach the API
     if mlflow_port:
         server = ("mlflow", "server", f"--host={_HOST}", f"--port={mlflow_port}", "--workers=1", "--no-serve-artifacts")
         services.append(service("MLflow", *server, is_healthy=lambda: _get(mlflow_port, "/health") is not None))

@@ -27,6 +27,7 @@ class Service:
     environment: Mapping[str, str]
     log_file: Path
     is_healthy: Callable[[], bool | None] = lambda: True  # None: it cannot be told just now
+    after: "Service | None" = None  # which must be ready before this one starts
 
     ready: bool = field(default=False, init=False)
     _process: subprocess.Popen[bytes] | None = field(default=None, init=False)
@@ -58,8 +59,12 @@ class Service:
         finally:
             stop([self])
 
-    def fault(self) -> str | None:
-        assert self._process
+    def tend(self) -> str | None:
+        """Starts it when its turn has come, and from then on says what is wrong with it."""
+        if self._process is None:
+            if self.after is None or self.after.ready:
+                self.start()
+            return None
         self.family()
         if self.log_file.exists() and self.log_file.stat().st_size > _LARGEST_LOG:
             self.log_file.with_suffix(".old").write_bytes(self.log_file.read_bytes())
@@ -102,12 +107,10 @@ class Service:
 def supervise(services: Sequence[Service], on_ready: Callable[[], None]) -> None:
     """Returns only by an exception, with everything stopped."""
     try:
-        for service in services:
-            service.start()
         announced = False
         while True:
             for service in services:
-                if fault := service.fault():
+                if fault := service.tend():
                     if not announced and not service.ready:
                         raise ServiceError(f"{fault} while starting. {service.last_words()}")
                     service.restart(fault)
