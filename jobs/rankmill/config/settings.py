@@ -29,7 +29,7 @@ DRIVER_JAVA_OPTIONS = (
 class WindowSettings(Section):
     train: Span = duration("30d")
     valid: Span = duration("7d")
-    append: Span = duration("3h")
+    append: Span = duration("6h")
     append_compare: Span = duration("24h")
     min_append_lists: int = Field(default=20, ge=1)
 

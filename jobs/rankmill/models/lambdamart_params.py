@@ -83,14 +83,15 @@ def append_stages(
     """
     params = _params(settings, names, categorical, {}) | {
         "learning_rate": settings.append_learning_rate,
-        "num_leaves": min(settings.leaves, 4),
+        "num_leaves": min(settings.leaves, 8),
+        # One category against the rest: the best of all their subsets would pass the test by chance.
+        "max_cat_to_onehot": 256,
         "feature_fraction": 1.0,
-        "extra_trees": False,
         "min_sum_hessian_in_leaf": 1.0,
     }
     return [
-        params | {"min_gain_to_split": 12 * dispersion, "lambda_l2": 50 * dispersion},
-        params | {"min_gain_to_split": 0, "lambda_l2": 5000 * dispersion},
+        params | {"min_gain_to_split": 12 * dispersion, "lambda_l2": 100 * dispersion, "extra_trees": False},
+        params | {"min_gain_to_split": 0, "lambda_l2": 3000 * dispersion, "extra_trees": True},
     ]
 
 
