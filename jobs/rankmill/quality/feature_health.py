@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -138,9 +139,11 @@ def _moves_with_time(node: object) -> bool:
     return isinstance(node, Now | Calendar)
 
 
-def _evidence(measure: str, row: Mapping[str, float | None]) -> str:
+def _evidence(measure: str, row: Mapping[str, Any]) -> str:
     if measure.endswith("null_rise"):
         return f"null in {row['null_share']:.0%} of rows, where {row['usual_null_share']:.0%} is usual"
     if measure.endswith(("drift", "gone_constant")) and row["median"] is not None:
         return f"the median is {row['median']:,.4g}, where {row['usual_median']:,.4g} is usual"
+    if measure.endswith("drift"):
+        return f"{row['shares'][-1]:.0%} of values are rare or new, where {row['usual_shares'][-1]:.0%} is usual"
     return ""

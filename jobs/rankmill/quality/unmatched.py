@@ -52,7 +52,8 @@ def cause(events: pa.Table, found: Sequence[Found]) -> str:
         if known.mean() < 0.5:
             stray = events[name][int(np.argmin(known))].as_py()
             return (
-                f"Their {name}, such as {stray[:80]!r}, is in no exposure; those have {example.get(name, '')[:80]!r}."
+                f"Their {name}, such as {stray[:80]!r}, is in no exposure. Unless exposures were lost, the two logs "
+                f"write it differently: an exposure has {example.get(name, '')[:80]!r}."
             )
     return "Their sessions and items are known, but those sessions were not shown those items."
 

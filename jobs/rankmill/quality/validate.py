@@ -6,13 +6,16 @@ from functools import cache
 from typing import Any
 
 import great_expectations as gx
+import numpy as np
 import pyarrow as pa
 from great_expectations.data_context.types.base import ProgressBarsConfig
 
+from rankmill import columns
 from rankmill.errors import ConfigError
 from rankmill.quality.gates import FOLDER, Checked, Gate, Summary
 from rankmill.quality.periods import Stretch, joined
 
+_UNJUDGED = "cannot be judged on these logs"
 _SUBJECTS_NAMED = 3
 _OF_EACH_VALUE = ("expect_column_values_", "expect_column_value_", "expect_column_pair_values_")
 
@@ -66,37 +69,28 @@ def merge(batches: Sequence[list[Checked]]) -> list[Checked]:
 def validate_summary(name: str, suite: dict[str, Any], summary: Summary) -> tuple[list[Checked], list[Stretch]]:
     """The run's own period passes or fails. An earlier period that would block is to be left out instead."""
     table, expectations = summary.table, parse(name, suite)
-    fresh = table["fresh"].to_pylist()
-    own, earlier = ([row for row, is_fresh in enumerate(fresh) if is_fresh == side] for side in (True, False))
-    own_rows, earlier_rows = (table.take(pa.array(rows, pa.int64())) for rows in (own, earlier))
+    fresh = columns.filled(table["fresh"], False)
+    own, earlier = np.flatnonzero(fresh), np.flatnonzero(~fresh)
 
-    def where(result: Any, rows: list[int]) -> tuple[list[int], str]:
+    def run(chosen: list[int], rows: np.ndarray) -> dict[int, Any]:
+        results = _run(name, [expectations[number] for number in chosen], table.take(rows), "SUMMARY")
+        return dict(zip(chosen, results, strict=True))
+
+    # Most often no row of either kind is unexpected, and one pass over all of them shows it.
+    sifting = [n for n, e in enumerate(expectations) if _blocks(e) and e.expectation_type.startswith(_OF_EACH_VALUE)]
+    together = run(sifting, np.arange(len(table)))
+    clear = {
+        n: result for n, result in together.items() if result.success and not result.result.get("unexpected_count")
+    }
+    results = clear | run([number for number in range(len(expectations)) if number not in clear], own)
+
+    found, stretches = [], []
+    for _, result in sorted(results.items()):
         column = result.expectation_config.kwargs.get("column")
-        failing = [rows[index] for index in result.result.get("partial_unexpected_index_list") or ()]
-        parts = []
-        for row in failing[:_SUBJECTS_NAMED] if column else ():
-            evidence = summary.evidence(column, row)
-            parts.append(f"{_short(table[column][row].as_py())} for {table['subject'][row]}")
-            parts[-1] += f" ({evidence})" if evidence else ""
-        more = f", and {len(failing) - len(parts)} more" if len(failing) > len(parts) else ""
-        return failing, f"is {', '.join(parts)}{more}" if parts else ""
-
-    found = []
-    for result in _run(name, expectations, own_rows, "SUMMARY"):
-        column = result.expectation_config.kwargs.get("column")
-        unknown = result.success and column in table.schema.names and column not in _with_values(own_rows)
-        found.append(_checked(name, result, "cannot be judged on these logs" if unknown else where(result, own)[1]))
-
-    sifting = [
-        expectation
-        for expectation in expectations
-        if _blocks(expectation)
-        and expectation.expectation_type.startswith(_OF_EACH_VALUE)
-        and getattr(expectation, "column", None) in _with_values(earlier_rows)
-    ]
-    stretches: list[Stretch] = []
-    for result in _run(name, sifting, earlier_rows, "SUMMARY"):
-        failing, seen = where(result, earlier)
+        unknown = result.success and column in table.schema.names and table[column].take(own).null_count == len(own)
+        found.append(_checked(name, result, _UNJUDGED if unknown else _where(summary, result, own)[1]))
+    for result in run([number for number in sifting if number not in clear], earlier).values():
+        failing, seen = _where(summary, result, earlier)
         if failing and not result.success:
             stretches += [(table["start"][row].as_py(), table["end"][row].as_py()) for row in failing]
             gate, written = _checked(name, result, seen)
@@ -105,8 +99,22 @@ def validate_summary(name: str, suite: dict[str, Any], summary: Summary) -> tupl
     return found, joined(stretches)
 
 
-def _with_values(rows: pa.Table) -> set[str]:
-    return {name for name in rows.schema.names if rows[name].null_count < len(rows)}
+def _where(summary: Summary, result: Any, rows: np.ndarray) -> tuple[list[int], str]:
+    """The summary's unexpected rows, and words for the first few. A day stands for its hours."""
+    table, column = summary.table, result.expectation_config.kwargs.get("column")
+    failing = rows[result.result.get("partial_unexpected_index_list") or []].tolist()
+    if column in table.schema.names:  # an earlier period is never left out for what is unknown of it
+        failing = [row for row in failing if table[column][row].is_valid or table["fresh"][row].as_py()]
+    if not failing or not column:
+        return failing, ""
+    named = [row for row in failing if table["period"][row].as_py() == "day"] or failing
+    parts = []
+    for row in named[:_SUBJECTS_NAMED]:
+        evidence = summary.evidence(column, row)
+        parts.append(f"{_short(table[column][row].as_py())} for {table['subject'][row]}")
+        parts[-1] += f" ({evidence})" if evidence else ""
+    more = f", and {len(named) - len(parts)} more" if len(named) > len(parts) else ""
+    return failing, f"is {', '.join(parts)}{more}"
 
 
 def _run(name: str, expectations: list[Any], rows: pa.Table, detail: str) -> list[Any]:
@@ -159,5 +167,5 @@ def _errors(info: Any) -> list[str]:
 
 def _short(value: object) -> str:
     if isinstance(value, float):
-        return format(value, ".3g" if abs(value) < 100 else ".6g")
+        return format(value, ".3g" if abs(value) < 100 else ",.0f")
     return str(value)[:200]

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from rankmill import grouping
-from rankmill.quality.history import History, count_bounds, dispersion_of
+from rankmill.quality.history import PAST_DAYS, History, count_bounds, dispersion_of
 from rankmill.quality.periods import WHOLE_DAY, Periods
 from rankmill.quality.tallies import STEP
 from rankmill.times import HOUR, MINUTE, SECOND
@@ -32,12 +32,13 @@ class Volume:
         self._past = past = history.past(lists)[0, :, :24]
         self.seen = lists[0]
         hourly = np.where(judged[:24], self._fewest(past), np.nan)
-        quieter = self._first_weekend(hourly, zone)
-        hourly *= quieter
+        unscaled = np.nansum(hourly)
+        hourly *= self._first_weekend(hourly, zone)
         # Opening hours, and the clocks that people live by, can move by an hour.
         self._due = np.minimum(hourly, np.fmin(np.roll(hourly, 1), np.roll(hourly, -1)))
         whole = np.isfinite(hourly)
-        daily = self._fewest(np.where(whole, past, 0).sum(axis=1, keepdims=True))[0] * quieter.min()
+        daily = self._fewest(np.where(whole, past, 0).sum(axis=1, keepdims=True))[0]
+        daily *= np.nansum(hourly) / unscaled if unscaled else 1
         self.low = np.append(self._due, daily if whole.any() else np.nan)
         self.high = np.append(np.fmax.reduce(past), np.fmax.reduce(past.sum(axis=1)))
 
@@ -59,9 +60,9 @@ class Volume:
             return None
         due = np.nan_to_num(np.repeat(self._due, _STEPS_AN_HOUR)) / _STEPS_AN_HOUR
         past = np.where(np.repeat(np.isnan(self._past), _STEPS_AN_HOUR, axis=1), np.nan, arrivals[self._pasts])
-        offsets, found = grouping.run_offsets((arrivals[0] == 0) & (due > 0)), []
-        for first, last in pairwise(offsets):
-            if arrivals[0, first] == 0:
+        silent, found = (arrivals[0] == 0) & (due > 0), []
+        for first, last in pairwise(grouping.run_offsets(silent)):
+            if silent[first]:
                 lists = min(due[first:last].sum(), self._fewest(past[:, first:last].sum(axis=1, keepdims=True))[0])
                 if lists >= _SURE * self._dispersion:
                     start, end = (self._periods.end - int(step) * STEP for step in (last, first))
@@ -69,15 +70,14 @@ class Volume:
         return found
 
     def _fewest(self, past: np.ndarray) -> np.ndarray:
-        """Of two days or more. Among five, the lowest may be a fault's, unless it is of this weekday."""
+        """Of two days or more. In a whole week the lowest may be a fault's, unless it is of this weekday."""
         ordered, count = np.sort(past, axis=0), np.isfinite(past).sum(axis=0)
         same_weekday = np.fmin.reduce(past[self._pasts % 7 == 0], initial=np.inf)
-        return np.where(count >= 2, np.fmin(np.where(count >= 5, ordered[1], ordered[0]), same_weekday), np.nan)
+        return np.where(count >= 2, np.fmin(np.where(count == PAST_DAYS, ordered[1], ordered[0]), same_weekday), np.nan)
 
     def _first_weekend(self, usual: np.ndarray, zone: str) -> np.ndarray:
         """Nothing says how quiet a log's first weekend should be, so it is held only to its own level."""
         ends = self._periods.ends[np.append(0, self._pasts), :WHOLE_DAY] - HOUR // 2
         weekend = np.vectorize(lambda time: datetime.fromtimestamp(time / SECOND, ZoneInfo(zone)).weekday() > 4)(ends)
-        unknown = weekend[0] & ((weekend[1:] & np.isfinite(self._past)).sum(axis=0) < 2) & np.isfinite(usual)
-        unknown &= not (self._pasts % 7 == 0).any()
+        unknown = weekend[0] & ~(weekend[1:] & np.isfinite(self._past)).any(axis=0) & np.isfinite(usual)
         return np.where(unknown, np.fmin(self.seen[:24][unknown].sum() / usual[unknown].sum(), 1), 1)

@@ -61,9 +61,8 @@ def _measure(space: Workspace, run: Run) -> tuple[Checked, Summary]:
     judged[:, WHOLE_DAY] = judged[:, :24].any(axis=1)
     judged[judged_days:] = False
     summary = log_health(periods, history, then, now, judged, space.settings, timed=run.at is not None)
-    duplicates = pa.repeat(_duplicate_share(space, run), len(summary.table))
-    own = np.arange(len(summary.table)) == 0
-    table = summary.table.append_column("duplicate_share", pa.array(duplicates.to_numpy(), mask=~own))
+    duplicates = np.where(np.arange(len(summary.table)) == 0, _duplicate_share(space, run), np.nan)
+    table = summary.table.append_column("duplicate_share", pa.array(duplicates, from_pandas=True))
 
     count = int(lists[: 24 if daily else 1].sum())
     message = f"There are {count:,} lists from {format_time(periods.fresh_from)} to {format_time(run.end)}."
