@@ -80,6 +80,7 @@ services:
     environment:
       PGPASSWORD: ${POSTGRES_PASSWORD:?set POSTGRES_PASSWORD}
       MLFLOW_SERVER_ENABLE_JOB_EXECUTION: "false"
+      MLFLOW_ENABLE_AI_GATEWAY: "false"
       MLFLOW_DISABLE_TELEMETRY: "true"
       MLFLOW_MODEL_CATALOG_URI: ""
     volumes: ["mlflow:/srv/mlflow"]
@@ -148,6 +149,13 @@ services:
     healthcheck:
       <<: *check
       test: [CMD, airflow, jobs, check, --job-type=DagProcessorJob]
+
+  airflow-triggerer:
+    <<: *airflow
+    command: [airflow, triggerer, --skip-serve-logs]
+    healthcheck:
+      <<: *check
+      test: [CMD, airflow, jobs, check, --job-type=TriggererJob]
 
   # It runs the tasks too, so Spark's drivers and LightGBM run here.
   airflow-scheduler:

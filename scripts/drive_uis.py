@@ -54,10 +54,16 @@ def start_backfill(page: Page, up: servers.Up, shots: Path) -> None:
     page.goto(f"{up.facts['airflow']}/dags/shop_daily")
     page.get_by_test_id("trigger-dag-button").click()
     page.get_by_text("Run this Dag for a range of dates").click()
-    for field in page.locator("input[type=datetime-local]").all():
-        field.fill(format_time(TODAY - 2 * DAY)[:16])
+    for _ in ("From", "To"):
+        page.get_by_text("Select date and time").first.click()
+        page.locator("[placeholder='YYYY/MM/DD']:visible").fill(format_time(TODAY - 2 * DAY)[:10].replace("-", "/"))
+        page.locator("[placeholder='HH:mm']:visible").fill("00:00")
+        page.get_by_text("Date Range").click()
+        page.locator("[placeholder='HH:mm']:visible").wait_for(state="detached")
     page.get_by_text("1 run will be triggered").wait_for()
     page.locator("[data-scope=switch][data-part=control]").last.click()
+    page.get_by_text("Override parameters on existing runs", exact=True).click()
+    page.get_by_role("button", name="Run Backfill").scroll_into_view_if_needed()
     page.screenshot(path=shots / "airflow-backfill-form.png")
     page.get_by_role("button", name="Run Backfill").click()
 
@@ -69,19 +75,20 @@ def approve(page: Page, up: servers.Up, shots: Path) -> None:
     report = page.context.new_page()
     report.goto(link)
     report.frame_locator("iframe").get_by_text("Propensity").first.wait_for()
+    report.get_by_role("button", name="Close").last.click()  # the panel that MLflow opens on a first visit
+    report.wait_for_timeout(1000)
     report.screenshot(path=shots / "mlflow-report.png")
     page.get_by_test_id("hitl-option-Approve").click()
     assert up.airflow.ended("shop_review", "manual")["state"] == "success"
     report.goto(f"{up.facts['mlflow']}/#/models/rankmill")
-    report.get_by_text("champion").first.wait_for()
-    report.screenshot(path=shots / "mlflow-versions.png")
+    report.get_by_role("row").filter(has_text="Version 2").get_by_text("champion", exact=False).first.wait_for()
 
 
 def watch_backfill(page: Page, up: servers.Up, shots: Path) -> None:
     run = up.airflow.ended("shop_daily", "backfill")
     assert run["state"] == "success", run["note"]
     page.goto(f"{up.facts['airflow']}/dags/shop_daily/runs/{run['dag_run_id']}")
-    page.get_by_text("as of").first.wait_for()
+    page.get_by_text("Version 3. Registered").first.wait_for()
     page.screenshot(path=shots / "airflow-backfill.png")
 
 

@@ -175,7 +175,9 @@ class Registry:
                 return found.experiment_id
             # With no server, MLflow would put artifacts under whichever folder the command was run in.
             served = self._project.tracking_uri.startswith(("http", "databricks"))
-            return self.client.create_experiment(self.name, None if served else str(self._project.home / "artifacts"))
+            artifacts = None if served else str(self._project.home / "artifacts")
+            kind = {"mlflow.experimentKind": "custom_model_development"}  # so that its pages open on runs, not traces
+            return self.client.create_experiment(self.name, artifacts, kind)
 
     def load(self, version: Version, read: Callable[[Path], Loaded], artifact: str = "model") -> Loaded:
         try:

@@ -34,7 +34,10 @@ def describe(runs):
         times = {name: run.get(name) for name in ("logical_date", "data_interval_start", "data_interval_end")}
         dag_run = SimpleNamespace(dag_id=task.dag_id, run_id=run.get("run_id", "r"), run_type=run["run_type"])
         vars(dag_run).update({name: time and datetime.fromisoformat(time) for name, time in times.items()})
-        ti = SimpleNamespace(xcom_pull=lambda _: run.get("answer"))
+        timed_out = {"error": "no response", "error_type": "timeout"}
+        ti = SimpleNamespace(
+            xcom_pull=lambda name: run.get("answer") or task.dag.get_task(name).execute_complete({}, timed_out)
+        )
         task.render_template_fields({"dag_run": dag_run, "ti": ti, "params": {"version": 7}})
         return task.application_args
 

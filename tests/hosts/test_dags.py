@@ -1,3 +1,5 @@
+"""Both DAGs run under a real scheduler in test_up.py."""
+
 import json
 import subprocess
 import sys
@@ -8,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from rankmill.flow import STEPS
-from rankmill.times import DAY, HOUR, format_time
+from rankmill.times import DAY, format_time
 
 DAY_1, DAY_2 = "2026-03-01T00:00:00Z", "2026-03-02T00:00:00Z"
 THE_FIRST = {"data_interval_start": DAY_1, "data_interval_end": DAY_2}
@@ -99,23 +101,6 @@ def test_a_failed_gate_is_not_retried_and_its_message_reaches_the_hook(shop, in_
     assert run["tasks"]["train"][0] == "upstream_failed"
     (alert,) = posted
     assert "shop_daily.check_logs failed" in alert["text"]
-    assert "blocked" in alert["text"]
+    assert "Blocked: " in alert["text"]
     assert "exposures" in alert["text"]
     assert len(shop("status")["versions"]) == 1
-
-
-def test_both_dags_run(shop, in_airflow):
-    shop.advance(2)
-    runs = [["shop_daily", format_time(shop.now - HOUR)], ["shop_hourly", format_time(shop.now)]]
-    settings = json.dumps(
-        ["model.trees=30", "model.append_trees=6", "promotion.confidence=1", "promotion.max_ndcg_drop=1"]
-    )
-    for run in in_airflow([shop.root], "test", runs, RANKMILL_SET=settings):
-        assert run["state"] == "success"
-        assert all(run["tasks"][step.name] == ["success", 1] for step in STEPS)
-    status = shop("status")
-    assert [(v["kind"], v["parent"], v["cutoff"]) for v in status["versions"][1:]] == [
-        ("daily", None, runs[0][1]),
-        ("hourly", 2, runs[1][1]),
-    ]
-    assert status["champion"] == 3

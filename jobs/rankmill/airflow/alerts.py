@@ -4,6 +4,7 @@ import html
 import json
 import logging
 import os
+import re
 import textwrap
 from typing import Any
 from urllib.request import Request, urlopen
@@ -31,14 +32,17 @@ def report_failure(context: Any) -> None:
             body = {"text": html.escape(message, quote=False), "message": message, "log_url": ti.log_url}
             urlopen(Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"}), timeout=30).close()
     finally:
-        write_note(context, message)
+        write_note(context, message.partition("\n")[2])
 
 
-def write_note(context: Any, text: str) -> None:
-    context["ti"].update_dagrun_note(verbatim(text)[:_NOTE_LENGTH])
+def write_note(context: Any, headline: str, details: str = "") -> None:
+    """A run's page shows only the note's first line, so the headline is one line."""
+    escaped = re.sub(r"([\\`*_\[\]<>~$&|#])", r"\\\1", " ".join(headline.split()))
+    note = f"{escaped}\n\n{verbatim(details)}" if details else escaped
+    context["ti"].update_dagrun_note(note[:_NOTE_LENGTH])
 
 
 def verbatim(text: str) -> str:
     """A Markdown code block, so that logged text stays text."""
-    lines = [part for line in text.splitlines() for part in textwrap.wrap(line, 100, subsequent_indent=" " * 9)]
+    lines = [part for line in text.splitlines() for part in textwrap.wrap(line, 88, subsequent_indent=" " * 9)]
     return "\n".join(["~~~", *(line.replace("~~~", "~ ~ ~") for line in lines), "~~~"])

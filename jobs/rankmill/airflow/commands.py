@@ -100,8 +100,15 @@ def call(project: Project, launch: Callable[[list[str]], None], arguments: Seque
             raise AirflowException(f"rankmill {arguments[0]} ended without a reply: {cause}")
         reply = json.loads(path.read_text(encoding="utf-8"))
     if reply["failed"]:
-        raise (AirflowException if reply["may_pass"] else AirflowFailException)(reply["text"])
+        values = reply.get("values", {})
+        message = "\n".join([headline(values), *values["notes"]]) if "outcome" in values else reply["text"]
+        raise (AirflowException if reply["may_pass"] else AirflowFailException)(message)
     return reply
+
+
+def headline(run: dict[str, Any]) -> str:
+    outcome = "Registered" if run["outcome"] == "as_of" else run["outcome"].replace("_", " ").capitalize()
+    return f"Version {run['version']}. {outcome}: {run['reason']}" if run["version"] else f"{outcome}: {run['reason']}"
 
 
 def stop_children() -> None:

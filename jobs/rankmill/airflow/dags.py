@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from airflow.providers.standard.operators.hitl import HITLOperator
 from airflow.providers.standard.operators.python import BranchPythonOperator
 from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
 from airflow.sdk import DAG, CronDataIntervalTimetable, CronTriggerTimetable, Param, chain
@@ -15,7 +14,7 @@ from rankmill.airflow import texts
 from rankmill.airflow.alerts import report_failure, verbatim, write_note
 from rankmill.airflow.commands import dag_id_of, overrides
 from rankmill.airflow.intervals import interval_of, is_backfill, span, written
-from rankmill.airflow.tasks import Command, PythonTask, SparkTask
+from rankmill.airflow.tasks import Approval, Command, PythonTask, SparkTask
 from rankmill.airflow.waits import WaitForLogs, WaitForRetrain
 from rankmill.flow import STEPS, Kind, Step
 from rankmill.project import Project
@@ -49,12 +48,11 @@ def review_dag(project: Project, **options: Any) -> DAG:
         "user_defined_filters": {"verbatim": verbatim},
     }
     with _dag(project, "review", own, options) as dag:
-        approval = HITLOperator(
+        approval = Approval(
             task_id="approval",
             subject="Make version {{ params.version }} the champion?",
             body=texts.REQUEST,
             options=[_APPROVE, _REJECT],
-            defaults=_REJECT,
             response_timeout=span(timeout),
             execution_timeout=None,
             doc_md=f"Waits for a person. After {format_duration(timeout)} with no answer, the version is rejected.",
@@ -107,7 +105,9 @@ def _pipeline(project: Project, kind: Kind, options: dict[str, Any]) -> DAG:
         waits = [WaitForLogs(task_id="wait_for_logs", project=project, kind=kind, doc_md=texts.WAIT_FOR_LOGS)]
         if kind == "hourly":
             waits.append(WaitForRetrain(task_id="wait_for_retrain", project=project, doc_md=texts.WAIT_FOR_RETRAIN))
-        rebuilding = Command(project, partial(_rebuild_arguments, kind), lambda context, _: context["params"]["train"])
+        rebuilding = Command(
+            project, partial(_rebuild_arguments, kind), lambda context, _: context["params"]["train"], texts.NOT_TRAINED
+        )
         # Rebuilds take turns at the tables anyway; this way those that wait hold no worker.
         rebuild = SparkTask(task_id="rebuild", command=rebuilding, max_active_tis_per_dag=1, doc_md=texts.REBUILD)
         steps = [_step(project, kind, step) for step in STEPS]
@@ -130,7 +130,7 @@ def _plan(project: Project, kind: Kind, context: Any) -> str:
     dag_run = context["dag_run"]
     interval = interval_of(dag_run, kind)
     covers = f"{written(interval.start)} to {written(interval.cutoff)}" if interval else "all the logs"
-    write_note(context, f"{'Backfill' if is_backfill(dag_run) else f'{kind.capitalize()} run'} over {covers}")
+    write_note(context, f"{'Backfill' if is_backfill(dag_run) else kind.capitalize() + ' run'} over {covers}")
     if is_backfill(dag_run):
         return "rebuild"
     if kind == "daily":

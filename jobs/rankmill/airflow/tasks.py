@@ -5,10 +5,11 @@ from functools import partial
 from typing import Any
 
 from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
+from airflow.providers.standard.operators.hitl import HITLOperator
 from airflow.sdk import BaseOperator, SkipMixin
 
 from rankmill.airflow.alerts import write_note
-from rankmill.airflow.commands import MAIN, ProjectSparkHook, call, run_plainly, spark_options, stop_children
+from rankmill.airflow.commands import MAIN, ProjectSparkHook, call, headline, run_plainly, spark_options, stop_children
 from rankmill.project import Project
 
 
@@ -20,15 +21,18 @@ class Command:
         project: Project,
         arguments: Callable[[Any], list[str]],
         goes_on: Callable[[Any, dict[str, Any]], bool] = lambda context, values: False,
+        afterword: str = "",
     ) -> None:
-        self.project, self.arguments, self._goes_on = project, arguments, goes_on
+        self.project, self.arguments, self._goes_on, self._afterword = project, arguments, goes_on, afterword
 
     def run(self, task: Any, context: Any, launch: Callable[[list[str]], None]) -> None:
         reply = call(self.project, launch, task.application_args)
         context["ti"].xcom_push("return_value", reply["values"] | {"summary": reply["text"]})
         goes_on = self._goes_on(context, reply["values"])
-        if reply["values"].get("outcome") or not goes_on:
-            write_note(context, reply["text"])
+        if reply["values"].get("outcome"):
+            write_note(context, headline(reply["values"]), reply["text"])
+        elif not goes_on:
+            write_note(context, f"{reply['text']} {self._afterword}")
         if not goes_on and task.downstream_list:
             task.skip(ti=context["ti"], tasks=task.downstream_list)
 
@@ -63,3 +67,10 @@ class PythonTask(_RunsCommand, BaseOperator, SkipMixin):
 
     def execute(self, context: Any) -> None:
         self.command.run(self, context, partial(run_plainly, self.command.project))
+
+
+class Approval(HITLOperator):
+    """Ends with no answer when its time runs out. A default answer would be shown as the recommended button."""
+
+    def execute_complete(self, context: Any, event: dict[str, Any]) -> Any:
+        return None if event.get("error_type") == "timeout" else super().execute_complete(context, event)

@@ -21,7 +21,10 @@ DAGS = {
     "The champion, its ancestors, the rollback target and versions that await review always stay.",
 }
 
-TRAIN = "For backfills only: also register a model as of each interval's end. It never becomes champion by itself."
+# Airflow's backfill form sends no parameters at all unless this box is ticked.
+_TICK = 'tick "Override parameters on existing runs" too, or Airflow drops it'
+TRAIN = f"Backfills only: also register a model as of each run's end, never as champion. For this, {_TICK}."
+NOT_TRAINED = f"No model was trained. For one, switch on train, and {_TICK}."
 PLAN = "Notes what the run covers, and sends a backfill to `rebuild`."
 WAIT_FOR_LOGS = "Waits until exposures and events reach the cutoff, for at most `airflow.log_wait`."
 WAIT_FOR_RETRAIN = "Waits while a daily run is under way, whose model would be refused if this append went first."

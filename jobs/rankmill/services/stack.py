@@ -91,6 +91,9 @@ def _run(project: Project, options: Options, home: Path, on_ready: Callable[[dic
             "Airflow scheduler", "airflow", "scheduler", "--skip-serve-logs", is_healthy=partial(health, "scheduler")
         ),
         service("Airflow DAG processor", "airflow", "dag-processor", is_healthy=partial(health, "dag_processor")),
+        service(
+            "Airflow triggerer", "airflow", "triggerer", "--skip-serve-logs", is_healthy=partial(health, "triggerer")
+        ),
     ]
     services[1].after = services[0]  # a task fails if it cannot reach the API
     if mlflow_port:
@@ -100,6 +103,7 @@ def _run(project: Project, options: Options, home: Path, on_ready: Callable[[dic
             "MLFLOW_BACKEND_STORE_URI": project.tracking_uri,  # on the command line, `ps` would show a password
             "MLFLOW_DEFAULT_ARTIFACT_ROOT": str(project.home / "artifacts"),
             "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # it would take 1.5 GB more
+            "MLFLOW_ENABLE_AI_GATEWAY": "false",
         }
     if is_demo:
         log.info("simulating the demo shop's logs up to this hour")

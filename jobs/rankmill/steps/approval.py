@@ -28,4 +28,5 @@ def report_url(project: Project, registry: Registry, number: int) -> str | None:
     if not address.startswith(("http://", "https://")):
         return None
     run = registry.client.get_run(registry.get(number).run_id).info
-    return f"{address.rstrip('/')}/#/experiments/{run.experiment_id}/runs/{run.run_id}/artifacts/report.html"
+    page = f"experiments/{run.experiment_id}/runs/{run.run_id}/artifacts/report.html"
+    return f"{address.rstrip('/')}/#/{page}?workflowType=machine_learning"
