@@ -3,7 +3,7 @@
     python -m benchmarks.lambdamart_memory [--rows N] [--features N] [--objective NAME]
 
 Counts everything that the process holds beyond its loaded libraries: the matrix, labels, positions and propensities,
-and all that training allocates. Every feature is continuous, which is the worst case.
+and all that training allocates.
 """
 
 import argparse

@@ -236,6 +236,16 @@ def test_every_worker_stops_if_one_has_no_lists():
         fit_shop(network=network)
 
 
+@pytest.mark.parametrize("objective", ["ipw", "position", "position_feature"])
+def test_a_worker_may_hold_no_validation_list(objective):
+    def with_others(values):
+        return values + ([500, 500, 0, 0] if len(values) == 4 else 500)
+
+    lists, chosen = shop()[0].slice(0, 300), settings(objective=objective, trees=4)
+    fitted = fit(lists, valid_from=300, **SHOP, settings=chosen, network=Network("", 0, 1, with_others))
+    assert (fitted.trees, fitted.validation_score) == (4, 500 / 500)
+
+
 def test_parameters_are_taken_under_any_alias():
     assert "[lambda_l2: 7]" in fit_all(duels([(1, 0)] * 40), params={"reg_lambda": 7}).model_text
 
@@ -247,6 +257,7 @@ def test_parameters_are_taken_under_any_alias():
         ({"params": {"n_estimators": 5}}, "use model.trees"),
         ({"params": {"label_gain": [0, 1]}}, "gains come from"),
         ({"params": {"boosting_type": "dart"}}, "rescales earlier trees"),
+        ({"params": {"bagging_by_query": True}}, "use bagging_fraction"),
         ({"params": {"lambda_l2": 1, "reg_lambda": 2}}, "the same parameter"),
         ({"params": {"feature_fraction": 2}}, "LightGBM refused.*feature_fraction"),
         ({"params": {"max_depth": "deep"}}, "LightGBM refused.*max_depth"),

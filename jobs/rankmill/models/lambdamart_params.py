@@ -28,6 +28,7 @@ _REFUSED = {
         "ignore_column categorical_feature parser_config_file two_round save_binary snapshot_freq"
     ),
     "early stopping uses propensity-weighted NDCG": "metric eval_at first_metric_only early_stopping_min_delta",
+    "it stops a custom objective from training; use bagging_fraction alone": "bagging_by_query",
     "a ranker gives one score for each row": "num_class",
 }
 _DEFAULTS = {

@@ -1,11 +1,12 @@
 """When to stop adding trees."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from rankmill.ranking.lists import Lists
-from rankmill.ranking.metrics import dcg
+from rankmill.ranking.metrics import dcg, ideal_dcg
 
 AllSum = Callable[[np.ndarray], np.ndarray]
 
@@ -26,8 +27,7 @@ class EarlyStopping:
         self.curve: dict[int, float] = {}
         self.chosen = 0
         self._lists, self._gains, self._patience, self._all_sum = lists, gains, patience, all_sum
-        ideal = self._dcg(gains[lists.labels] / lists.propensities)
-        self._ideal, count = all_sum(np.array([ideal, len(lists)]))
+        self._ideal, count = all_sum(np.array([self._dcg(None), len(lists)]))
         self._tolerance = _NOISE / np.sqrt(count)
 
     def should_stop(self, trees: int, scores: np.ndarray) -> bool:
@@ -38,12 +38,14 @@ class EarlyStopping:
             self.chosen = trees
         return 0 < self._patience <= trees - self.chosen
 
-    def _dcg(self, scores: np.ndarray) -> float:
-        total = 0.0
+    def _dcg(self, scores: np.ndarray | None) -> float:
+        """Summed over the lists. With no scores, the ideal."""
+        total, offsets = 0.0, self._lists.offsets
         for first in range(0, len(self._lists), _BLOCK):
-            block = self._lists.slice(first, min(first + _BLOCK, len(self._lists)))
-            own, scores = np.split(scores, [len(block.labels)])
+            last = min(first + _BLOCK, len(self._lists))
+            block = self._lists.slice(first, last)
+            metric = ideal_dcg if scores is None else partial(dcg, scores[offsets[first] : offsets[last]])
             total += np.nansum(
-                dcg(own, block.labels, sizes=block.sizes, k=_DEPTH, gains=self._gains, propensities=block.propensities)
+                metric(block.labels, sizes=block.sizes, k=_DEPTH, gains=self._gains, propensities=block.propensities)
             )
         return total

@@ -1,5 +1,7 @@
 """A LightGBM booster over lists binned once, for each way of handling position."""
 
+import ctypes
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,6 +38,7 @@ class Trainer:
         self.categorical = list(categorical)
         self.booster = self._start(params)
         self.booster.train_set.label = None  # a copy of what LightGBM already holds
+        _release_freed_memory()
 
     def grow(self, trees: int) -> int:
         """Try for so many more trees, and return the total. A try that finds no split worth making adds none."""
@@ -87,7 +90,7 @@ class PositionBiasTrainer(Trainer):
                 f'{self.lists.sizes.max():,}; "ipw" and "offset" have no limit'
             )
         params = params | {"objective": "lambdarank", "label_gain": self.gains.tolist()}
-        fields = {"weight": self._row_weights(), "position": self.lists.positions}
+        fields = {"group": self.lists.sizes, "weight": self._row_weights(), "position": self.lists.positions}
         return lgb.Booster(params, self._dataset(self.lists.features, self.lists, params, **fields))
 
     def _update(self) -> None:
@@ -104,7 +107,8 @@ class PositionFeatureTrainer(Trainer):
     """Position is a last feature while training, and is fixed at the top in validation and in the saved model."""
 
     def validation_scores(self) -> np.ndarray:
-        return _current_scores(self.booster.eval_valid)
+        # A worker may hold no validation list.
+        return _current_scores(self.booster.eval_valid) if len(self.validation) else np.empty(0)
 
     def model_text(self, trees: int) -> str:
         return at_top_position(super().model_text(trees))
@@ -141,7 +145,7 @@ def dataset(
 ) -> lgb.Dataset:
     """Columns keep LightGBM's neutral names, since it refuses many characters that a feature's name may hold."""
     columns = [int(column) for column in categorical]
-    return lgb.Dataset(features, lists.labels, group=lists.sizes, categorical_feature=columns, params=params, **fields)
+    return lgb.Dataset(features, lists.labels, categorical_feature=columns, params=params, **fields)
 
 
 def gradients_in_place(
@@ -159,6 +163,12 @@ def gradients_in_place(
     objectives.gradients(objective, gradients[:rows], hessians[:rows], lists, gains, threads)
     gradients[rows:] = hessians[rows:] = 0
     return gradients, hessians
+
+
+def _release_freed_memory() -> None:
+    """glibc keeps what binning has freed, about 6 bytes a row, unless it is asked to give it back."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _current_scores(evaluate: Any) -> np.ndarray:
