@@ -78,28 +78,33 @@ def demo(folder: Path, overrides: Sequence[str], shop: Shop = _SHOP) -> Demo:
 
     shop_until(end, end + _HOURS_SCORED * HOUR)
     later = Selection(end, end + _HOURS_SCORED * HOUR)
-    rows = _with_truth(up_to_date(space, space.features, later.start, later.end), later, folder / "truth")
-    champion, sizes = space.registry.champion(), np.diff(list_offsets(rows))
+    rows = with_truth(up_to_date(space, space.features, later.start, later.end), later, folder / "truth")
+    champion = space.registry.champion()
     assert champion
     scores = {"logged_order": -columns.filled(rows["position"], 0).astype(float)}
     if uncorrected.version:
         scores["uncorrected_model"] = plain.ranker(uncorrected.version).scorer.score(rows)
     scores["rankmill"] = space.ranker(champion.number).scorer.score(rows)
-    relevance = columns.filled(rows["relevance"], 0).astype(float)
-    shown.lists = len(sizes)
-
-    def dcg(values: np.ndarray) -> np.ndarray:
-        credit = relevance * metrics.discounts(values, sizes=sizes, k=10)
-        return np.bincount(grouping.owners_of(sizes), credit)
-
-    shown.ndcg = {name: float(np.mean(dcg(values) / dcg(relevance))) for name, values in scores.items()}
+    shown.lists = len(list_offsets(rows)) - 1
+    shown.ndcg = {name: float(true_ndcg(rows, values).mean()) for name, values in scores.items()}
     return shown
 
 
-def _with_truth(table: Table, selection: Selection, truth: Path) -> pa.Table:
+def true_ndcg(rows: pa.Table, scores: np.ndarray) -> np.ndarray:
+    """Each list's NDCG@10, with the chance of a click on an examined row as its gain."""
+    relevance, sizes = columns.filled(rows["relevance"], 0).astype(float), np.diff(list_offsets(rows))
+    reached, ideal = (
+        np.bincount(grouping.owners_of(sizes), relevance * metrics.discounts(order, sizes=sizes, k=10))
+        for order in (scores, relevance)
+    )
+    return reached / ideal
+
+
+def with_truth(table: Table, selection: Selection, truth: Path) -> pa.Table:
     rows = selection.read(selection.batches(table, NEVER)[0])
     keys = ["session_id", "item_id", "ts"]
-    since = pc.field("ts") >= pa.scalar(selection.start, columns.TIMESTAMP)
-    known = ds.dataset(truth / "relevance").to_table([*keys, "relevance"], filter=since)
+    first, last = pc.min_max(rows["ts"]).values()
+    during = (pc.field("ts") >= first) & (pc.field("ts") <= last)
+    known = ds.dataset(truth / "relevance").to_table([*keys, "relevance"], filter=during)
     asked = rows.select(keys).cast(known.select(keys).schema).append_column("row", pa.array(np.arange(len(rows))))
     return rows.append_column("relevance", asked.join(known, keys).sort_by("row")["relevance"])
