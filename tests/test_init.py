@@ -252,3 +252,8 @@ def test_names_and_values_with_quotes_stay_text_all_the_way_to_a_model(init, tmp
     rows = pd.read_parquet(out).sort_values(["ts", "position"])
     assert list(rows[odd[-1]]) == list(flat[odd[-1]])
     assert list(rows["label"]) == [row[-1] for row in EXPECTED]
+
+
+def test_a_log_of_minutes_gets_a_click_window_that_can_close(init):
+    logs = small_shop(minutes=0.05)
+    assert init(logs)["settings"]["labels"]["events"]["click"]["window"] == "40s"  # its clicks come after 20 s

@@ -4,6 +4,9 @@ import csv
 import gzip
 import io
 import random
+import re
+import tomllib
+from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
@@ -49,6 +52,7 @@ VARIANTS = {
     "all quoted": as_csv(quoting=csv.QUOTE_ALL),
     "spark's backslashes": as_csv().replace('""', '\\"'),
     "unquoted tsv": as_csv(sep="\t", quoting=csv.QUOTE_NONE, quotechar="\0"),
+    "padded": re.sub(r',(?=(?:[^"]*"[^"]*")*[^"]*$)', ", ", as_csv(na_rep="NA")),
     "bom and crlf": "\ufeff" + as_csv(lineterminator="\r\n"),
     "bom and quotes": "\ufeff" + as_csv(quoting=csv.QUOTE_ALL),
     "header case and spaces": as_csv(header=[f" {name.replace('_', ' ').title()}" for name in FRAME]),
@@ -200,3 +204,9 @@ def test_a_delta_table_is_read_at_its_current_version(clean, tmp_path):
 def test_a_file_that_cannot_be_used_says_why(content, message, tmp_path):
     with pytest.raises(InputError, match=f"log.csv.*{message}"):
         read_file(tmp_path, content)
+
+
+def test_the_docs_settings_are_valid():
+    page = (Path(__file__).parents[2] / "docs/logs.md").read_text()
+    blocks = [tomllib.loads(block)["logs"] for block in re.findall(r"```toml\n(.*?)```", page, re.DOTALL)]
+    assert [LogSettings.model_validate(block).events for block in blocks] == ["logs/events", "logs/events", None, None]

@@ -77,7 +77,9 @@ def test_ubi(source, tmp_path, cli):
 
 def test_every_record_of_the_ubi_sample_is_accounted_for(tmp_path, cli):
     path = public("ubi-sample.ndjson.gz")
-    records = [record for record in map(json.loads, gzip.open(path)) if "index" not in record]
+    records = [
+        record for record in map(json.loads, gzip.decompress(path.read_bytes()).splitlines()) if "index" not in record
+    ]
     assert cli("init", tmp_path, "--logs", path)["exit_code"] == 0
     project = Project.load(tmp_path)
     ingest(project, Cluster(project.settings.spark))

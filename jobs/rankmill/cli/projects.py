@@ -54,7 +54,7 @@ def _check(args: Namespace) -> Reply:
         f"from {found['from'][:16]} to {found['to'][:16]}.",
         f"\n{grid([['log', *counts], *rows])}\n",
         *_listed("Warnings", found["warnings"]),
-        f"{'They support' if found['debiasing']['supported'] else 'They do not support'} debiasing. {found['debiasing']['note']}",
+        f"They {'' if found['debiasing']['supported'] else 'do not '}support debiasing. {found['debiasing']['note']}",
     ]
     return Reply(found, "\n".join(lines))
 

@@ -17,6 +17,7 @@ from rankmill.drafting.timing import Timing
 # Each key costs an index, so only the most promising columns get features of behaviour.
 _MOST_GROUPS, _MOST_CONTEXTS, _MOST_COMPARED, _MOST_GAPS = 4, 2, 3, 3
 _GROUP_WORDS = ("brand", "categor", "genre", "tag", "author", "artist", "seller", "actor", "director", "topic", "type")
+_WIDTH = 120
 _OWN_NAMES = {"f", "shown", "looked_at", "clicks", "conversions", "range", "position"}
 
 
@@ -51,7 +52,11 @@ class _Draft:
         if self.heading:
             self.lines.append(f"    # {self.heading}")
         self.names.append(_unused(name, {*tables.NOT_FEATURE_NAMES, *self.names}))
-        self.lines.append(f"    {quoted(self.names[-1])}: {code},")
+        line = f"    {quoted(self.names[-1])}: {code},"
+        function, _, inside = code.partition("(")
+        if len(line) > _WIDTH and function in ("f.rate", "f.count", "f.list_zscore"):
+            line = f"    {quoted(self.names[-1])}: {function}(\n        {inside[:-1]}\n    ),"
+        self.lines.append(line)
         self.heading = None
 
     def over(self, *keys: str, window: str | None = None, live: bool = False) -> str:
@@ -72,7 +77,7 @@ def draft_features(
     """`steepness` is how fast attention falls down a list, as a power of the position."""
     draft = _Draft(timing)
     groups = _groups(usable)
-    for column in groups:
+    for column in (*groups, *_compared(usable)[:_MOST_COMPARED]):
         draft.variable(column)
     _columns(draft, usable, evidence)
     _matches(draft, usable, evidence)
@@ -187,6 +192,7 @@ def _popularity(
     draft.heading = "What everyone did before."
     item, long, short = '"item_id"', draft.timing.long, draft.timing.short
     draft.add(f"item_ctr_{long}", draft.rate(item, smoothing=10))
+    draft.add("item_ctr_z", f"f.list_zscore({draft.rate(item, smoothing=10)})")
     if short:
         draft.add(f"item_ctr_{short}", draft.rate(item, window=short))
         draft.add(f"item_clicks_{short}", f"f.count(clicks, {draft.over(item, window=short)})")
@@ -214,16 +220,19 @@ def _tastes(draft: _Draft, usable: Sequence[Column], groups: Sequence[Column], e
         sessions = False
     if users:
         draft.add("user_item_clicks", f"f.count(clicks, {draft.over(user, item)})")
+        draft.add("user_item_shown", f"f.count(f.exposures(), {draft.over(user, item)})")
+        draft.add("user_ctr", draft.rate(user, smoothing=10))
         for group in groups:
             key = draft.variable(group)
             draft.add(f"user_{group.name}_clicks", f"f.count(clicks, {draft.over(user, key)})")
-            draft.add(f"user_{group.name}_ctr", draft.rate(user, key))
+            draft.add(f"user_{group.name}_ctr_z", f"f.list_zscore({draft.rate(user, key)})")
     if sessions:
         for group in groups[: 2 if users else None]:
             keys = draft.over(session, draft.variable(group), window="1d", live=True)
             draft.add(f"session_{group.name}_clicks", f"f.count(clicks, {keys})")
     if users or sessions:
-        for column in _compared(usable)[:_MOST_GAPS]:
+        # A logged score belongs to one query, and says nothing of taste.
+        for column in [c for c in _compared(usable) if c.log == "items" or "score" not in c.name][:_MOST_GAPS]:
             value = f"f.log({draft.variable(column)})" if column.is_skewed else draft.variable(column)
             keys = draft.over(user) if users else draft.over(session, window="1d", live=True)
             draft.add(f"{column.name}_gap", f"{value} - f.mean(clicks, {value}, {keys})")

@@ -196,8 +196,8 @@ class Layout:
         if not self.logs.setdefault("outcomes", draft_outcomes(free, items, spelling)):
             raise ConfigError(
                 "what did users respond to? There is no events log, and no column's name says that it is an outcome; "
-                f"the columns are {', '.join(free.column_names)[:2000]}. Name one with --set logs.outcomes.click=COLUMN, "
-                "or a log of events with --set logs.events=PATH"
+                f"the columns are {', '.join(free.column_names)[:2000]}. "
+                "Name one with --set logs.outcomes.click=COLUMN, or a log of events with --set logs.events=PATH"
             )
         for event, outcome in self.settings.outcomes.items():
             if outcome.column not in rows.table.column_names:

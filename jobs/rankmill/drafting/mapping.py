@@ -92,8 +92,8 @@ class Mapper:
     def question(self, name: str, why: str) -> ConfigError:
         have = ", ".join(self.table.column_names)[:2000]
         return ConfigError(
-            f"which column of the {self.log} {_MEANINGS.get(name, f'is {name}')}? {why[0].upper()}{why[1:]}; the columns are {have}. "
-            f"Name it with --set logs.columns.{self.log}.{name}=COLUMN"
+            f"which column of the {self.log} {_MEANINGS.get(name, f'is {name}')}? {why[0].upper()}{why[1:]}; "
+            f"the columns are {have}. Name it with --set logs.columns.{self.log}.{name}=COLUMN"
         )
 
     def guess(self, name: str, patterns: tuple[str, ...] = ()) -> str | None:
@@ -148,7 +148,9 @@ class Mapper:
         if name in ("ts", "available_at"):
             return is_time(values) or share(look_like_numbers(some_words(values))) > 0.9
         if name in ("position", "upstream_score", "value"):
-            return share(look_like_numbers(some_words(values))) > 0.9
+            return share(look_like_numbers(some_words(values))) > 0.9 and (
+                name != "upstream_score" or len(values.unique()) > 1
+            )
         if name == "randomized":
             return len(values.unique()) <= 3
         return name not in ("query", "event_type") or is_string(values.type) or name == "event_type"

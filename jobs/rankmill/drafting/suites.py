@@ -1,5 +1,6 @@
 """Drafts expectations on rows. They are loose, so that only a broken feed fails one, and they warn without blocking."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 from rankmill.drafting.profile import Column
 
 _MOST_COLUMNS = 12  # of each log: every expectation costs a pass over the rows
+_MOST_GARBLED = 0.2
 
 
 def draft_expectations(usable: Sequence[Column], exposures: pa.Table) -> dict[str, list[dict[str, Any]]]:
@@ -20,6 +22,23 @@ def draft_expectations(usable: Sequence[Column], exposures: pa.Table) -> dict[st
         for column in [column for column in usable if column.log == log][:_MOST_COLUMNS]:
             suites.setdefault(log, []).extend([*_filled(column.name, column.values), *_signed(column)])
     return {log: suite for log, suite in suites.items() if suite}
+
+
+def allow_usual_quarantine(log_health: dict[str, Any], share: float) -> list[str]:
+    """Some loggers always garble a few lists. That is no reason to block every run, and a large share still is."""
+    raised = []
+    for arguments in (expectation["kwargs"] for expectation in log_health["expectations"]):
+        is_limit = arguments.get("column", "").endswith("quarantined_share")
+        if is_limit and arguments["max_value"] < 2 * share <= 2 * _MOST_GARBLED:
+            arguments["max_value"] = round(2 * share, 2)
+            raised = [
+                f"{share:.0%} of the exposures are in garbled lists, so the gates allow twice that to be quarantined"
+            ]
+    return raised
+
+
+def as_json(suite: dict[str, Any]) -> str:
+    return json.dumps(suite, indent=2, ensure_ascii=False) + "\n"
 
 
 def _filled(name: str, values: pa.Array) -> list[dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rankmill.times import DAY, HOUR, format_duration
+from rankmill.times import DAY, HOUR, MINUTE, SECOND, format_duration
 
 _ENOUGH_ROWS = 5_000_000  # a busy log trains on 30 days; a thin one reaches back for this many rows
 
@@ -27,3 +27,9 @@ def fit_timing(span: int, rows: int) -> Timing:
     if days <= 21:
         return Timing(*windows, "14d", "6h", live=False)
     return Timing(*windows, *(("30d", "1d") if used <= 120 else ("365d", "30d")), live=False)
+
+
+def fit_window(longest_delay: int) -> int:
+    """Twice the longest delay seen, rounded up."""
+    unit = MINUTE if longest_delay > 30 * SECOND else 10 * SECOND
+    return max(-(-2 * longest_delay // unit), 1) * unit

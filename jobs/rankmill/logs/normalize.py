@@ -101,7 +101,8 @@ class _Conversion:
             elif name not in named:
                 raise InputError(
                     f"{self.file}: {self.log} need a column {sources.get(name, name)}, and the file has "
-                    f'{", ".join(self.given)[:2000]}. If it goes by another name, set logs.columns.{self.log}.{name} = "that name"'
+                    f"{', '.join(self.given)[:2000]}. "
+                    f'If it goes by another name, set logs.columns.{self.log}.{name} = "that name"'
                 )
         return named
 

@@ -27,7 +27,7 @@ KINDS = {
 }
 _EXACT = 2**53  # float64 holds every whole number below this
 _LATEST = 230 * 365 * DAY
-_BLANKS = pa.array(["", "-", "?", "nan", "nat", "na", "n/a", "#n/a", "null", "none", "\\n", "inf", "-inf", "infinity"])
+_BLANK = r"(?i)^\s*(|-|\?|na[nt]?|n/a|null|none|\\n|-?inf(inity)?|#(n/a|div/0!|value!|ref!|num!|name\?))\s*$"
 _CODE = r"^\s*(0\d+|\d{16,})\s*$"  # a number would lose its leading zero, or its last digits
 _JUDGED, _NEARLY_ALL = 1_000, 0.98
 
@@ -52,8 +52,7 @@ def is_blank(array: pa.Array) -> np.ndarray:
     """Null, or one of the ways to write that there is no number or time."""
     if pa.types.is_nested(array.type):
         return columns.filled(array.is_null(), True)
-    words = pc.utf8_lower(pc.utf8_trim_whitespace(array.cast(pa.string()).fill_null("")))
-    return columns.filled(pc.is_in(words, _BLANKS), True)
+    return columns.filled(matches(array.cast(pa.string()), _BLANK), True)
 
 
 def convert(array: pa.Array, wanted: pa.DataType, spelling: Spelling) -> pa.Array:
@@ -118,7 +117,7 @@ def _infer_from_text(array: pa.Array, name: str, spelling: Spelling) -> pa.DataT
         return None
 
     def nearly_all(found: pa.Array) -> bool:
-        return pc.sum(found).as_py() >= _NEARLY_ALL * len(words)
+        return pc.sum(found).as_py() >= min(_NEARLY_ALL * len(words), max(len(words) - 1, 9))
 
     if nearly_all(look_like_numbers(words)):
         return pa.string() if pc.any(matches(words, _CODE)).as_py() else pa.float64()

@@ -16,7 +16,7 @@ from rankmill.logs.numbers import decimal_mark
 from rankmill.logs.raw import MOST_COLUMNS, Records, set_aside
 from rankmill.readers.blocks import Block, Splitter, blocks, require_utf8
 from rankmill.readers.section import CUT_SHORT, Header, Section
-from rankmill.readers.splitting import Split, split_records
+from rankmill.readers.splitting import BACKSLASHED, PADDED, Split, split_records
 
 _DELIMITERS = ",;\t|"
 _NULLS = ["", "NULL", "null", "NA", "N/A", "#N/A", "\\N", "NaN"]
@@ -85,9 +85,8 @@ def _parse(block: Block[Split], header: Header, log: str) -> Iterator[Records]:
     sound = is_row & (cells == width)
     if sound.any():
         edits = [(starts[at], ends[at], b"") for at in np.flatnonzero(~sound)]
-        for start, stop, has_backslashes in odd[sound[np.searchsorted(ends, odd[:, 0], side="right")]]:
-            text = re.sub(rb'\\(["\\])', rb"\1", data[start + 1 : stop - 1]) if has_backslashes else data[start:stop]
-            edits.append((start, stop, b'"' + text.replace(b'"', b'""') + b'"'))
+        for start, stop, how in odd[sound[np.searchsorted(ends, odd[:, 0], side="right")]]:
+            edits.append((start, stop, _requoted(data[start:stop], how)))
         table = _cells(_edited(data, edits), header)
         yield Records(log, table, lines[sound], decimal=header.decimal)
     broken = {int(lines[at]): data[starts[at] : ends[at]] for at in np.flatnonzero(is_row & ~sound)}
@@ -95,6 +94,13 @@ def _parse(block: Block[Split], header: Header, log: str) -> Iterator[Records]:
         yield set_aside(log, CUT_SHORT, dict([broken.popitem()]))
     if broken:
         yield set_aside(log, f"the line does not have the header's {width} cells", broken)
+
+
+def _requoted(cell: bytes, how: int) -> bytes:
+    if how == PADDED:
+        return cell[1:]
+    text = re.sub(rb'\\(["\\])', rb"\1", cell[1:-1]) if how == BACKSLASHED else cell
+    return b'"' + text.replace(b'"', b'""') + b'"'
 
 
 def _edited(data: bytes, edits: list[tuple[int, int, bytes]]) -> bytes:
@@ -115,7 +121,7 @@ def _cells(data: bytes, header: Header) -> pa.Table:
         csv.ConvertOptions(
             check_utf8=False,
             column_types=dict.fromkeys(keys, pa.string()),
-            null_values=_NULLS,
+            null_values=[*_NULLS, *(f" {null}" for null in _NULLS if header.padded)],
             strings_can_be_null=True,
             quoted_strings_can_be_null=False,
             include_columns=list(named),

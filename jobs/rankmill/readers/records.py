@@ -25,11 +25,11 @@ _HEAD = 1 << 17
 
 
 def whole(file: LogFile, settings: LogSettings) -> Section:
-    """The file as one section. Its first bytes say what it is, whatever its name."""
+    """The file as one section. Its first bytes say what it is."""
     with _reading(file):
         filesystem, path = files.locate(file.url)
         with filesystem.open_input_file(path) as source:
-            magic = source.read(4)
+            magic, path = source.read(4), path.lower()
         if magic == parquet.MAGIC or (parquet.MAGIC.startswith(magic) and path.endswith(".parquet")):
             return parquet.sections(file, 2**62)[0]
         if len(magic) < 4 and path.endswith((".gz", ".zst")):
@@ -47,9 +47,10 @@ def whole(file: LogFile, settings: LogSettings) -> Section:
         text = head.removeprefix(codecs.BOM_UTF8)
         if text.lstrip().startswith(b"[") and text.lstrip()[1:].lstrip().startswith(b"{"):
             raise InputError(f"{file.url} is one JSON array; write an object a line, as `jq -c '.[]'` does")
-        if text.lstrip().startswith(b"{") or (settings.format != "table" and file.log == "exposures"):
+        named_json = any(f"{suffix}." in f"{path.rpartition('/')[2]}." for suffix in (".json", ".jsonl", ".ndjson"))
+        if named_json or text.lstrip().startswith(b"{") or (settings.format != "table" and file.log == "exposures"):
             return section
-        if b"\0" in head:
+        if b"\0" in head[:8]:  # UTF-16 with no mark
             blocks.require_utf8(b"\xff", file.url, 0)
         return replace(section, kind="delimited", header=delimited.find_header(text, file.url))
 

@@ -8,13 +8,15 @@ from numba import njit
 _QUOTE, _BACKSLASH, _LF, _CR, _SPACE = b'"\\\n\r '
 _LONGEST_CELL = 1 << 20  # that spans lines; a quote not closed by then was never meant to open one
 _STRAY, _UNDECIDED = -1, -2
+# A cell that merely begins with a quote; one that escapes quotes as Spark does; one with a space before its quote.
+UNQUOTED, BACKSLASHED, PADDED = range(3)
 
 
 class Split(NamedTuple):
     ends: np.ndarray  # for each record
     cells: np.ndarray  # 0 if all of them are empty; -1 if the data ends inside a quote
     lines: np.ndarray  # how many come before it
-    odd: np.ndarray  # (start, stop, is it quoted with backslashes) for each cell that breaks the rules of quoting
+    odd: np.ndarray  # (start, stop, how) for each cell that breaks the rules of quoting
 
 
 def split_records(delimiter: str, data: bytes, ended: bool) -> tuple[int, int, Split]:
@@ -66,7 +68,7 @@ def _scan(data: np.ndarray, delimiter: int, ended: bool) -> tuple[np.ndarray, np
                 if stop == _STRAY or (stop == _UNDECIDED and ended):
                     stop = _closing(data, at, delimiter, True, ended)
                     if stop >= 0:
-                        odd, odd_count = _added(odd, odd_count, at, stop, 1), odd_count + 1
+                        odd, odd_count = _added(odd, odd_count, at, stop, BACKSLASHED), odd_count + 1
                 if stop == _UNDECIDED:
                     if ended:
                         records, count = _added(records, count, size, -1, lines), count + 1
@@ -76,11 +78,18 @@ def _scan(data: np.ndarray, delimiter: int, ended: bool) -> tuple[np.ndarray, np
                     inner_lines += data[inside] == _LF
                 filled |= stop > at + 2
                 at = max(at, stop)
+            elif at + 1 < size and data[at] == _SPACE and data[at + 1] == _QUOTE:
+                stop = _closing(data, at + 1, delimiter, False, ended)
+                if stop == _UNDECIDED and not ended:
+                    return records[:count], odd[:odd_count], lines
+                if stop >= 0:
+                    odd, odd_count = _added(odd, odd_count, at, stop, PADDED), odd_count + 1
+                    inner_lines, filled, at = inner_lines + np.sum(data[at:stop] == _LF), True, stop
             while at < size and data[at] != delimiter and data[at] != _LF and data[at] != _CR:
                 filled |= data[at] > _SPACE
                 at += 1
             if stray:
-                odd, odd_count = _added(odd, odd_count, start, at, 0), odd_count + 1
+                odd, odd_count = _added(odd, odd_count, start, at, UNQUOTED), odd_count + 1
             if at == size or data[at] != delimiter:
                 break
             at, cells = at + 1, cells + 1

@@ -4,14 +4,16 @@ import json
 import logging
 import os
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rankmill import columns, tables
 from rankmill.config.logs import LOGS
@@ -21,10 +23,11 @@ from rankmill.drafting.features import draft_features
 from rankmill.drafting.labels import draft_labels
 from rankmill.drafting.layout import Layout
 from rankmill.drafting.profile import Column, profile
-from rankmill.drafting.suites import draft_expectations
-from rankmill.drafting.timing import Timing, fit_timing
+from rankmill.drafting.suites import allow_usual_quarantine, as_json, draft_expectations
+from rankmill.drafting.timing import Timing, fit_timing, fit_window
 from rankmill.drafting.toml import as_toml
 from rankmill.errors import InputError
+from rankmill.logs.credit import credit
 from rankmill.logs.values import KINDS
 from rankmill.project import Project
 from rankmill.readers.discover import LogFile, discover
@@ -32,7 +35,7 @@ from rankmill.steps.check import evidence_of, findings
 from rankmill.steps.locate import locate_logs, raw_records
 from rankmill.steps.sample import Sample, take_sample
 from rankmill.steps.scaffold import refuse_to_overwrite, template_files, write_project
-from rankmill.times import format_time
+from rankmill.times import format_duration, format_time
 
 log = logging.getLogger(__name__)
 
@@ -54,8 +57,7 @@ def draft_project(folder: Path, path: str, overrides: Sequence[str]) -> Draft:
     refuse_to_overwrite(folder, contents)
     given = _given(overrides)
     logs = given.pop("logs", {})
-    for places in (logs, logs.get("events_by_type", {})):
-        places |= {key: _absolute(place) for key, place in places.items() if key in LOGS or places is not logs}
+    _relocate(logs, _absolute)
     values = tomllib.loads(contents[FILE_NAME]) | {"logs": logs}
     values["labels"] = given.pop("labels", {})
 
@@ -82,6 +84,8 @@ def draft_project(folder: Path, path: str, overrides: Sequence[str]) -> Draft:
         values["labels"] = draft_labels(sample.logs["events"], logs.get("outcomes", {})) | values["labels"]
         if logs.get("outcomes"):  # their events depend on the rules
             sample = take_sample(found(), settings())
+        else:
+            assumed += _shorten_windows(values["labels"]["events"], sample, settings())
     timing = _timing(sample, assumed)
     values["windows"] |= {"train": timing.train, "valid": timing.valid}
     for section, chosen in given.items():
@@ -100,12 +104,12 @@ def draft_project(folder: Path, path: str, overrides: Sequence[str]) -> Draft:
     warnings = findings(sample, cleaned, settings()) + ([] if curve.identified else [curve.note])
 
     _pin_types(logs, usable, sample)
+    suites = {Path(name).stem: json.loads(text) for name, text in contents.items() if name.endswith(".json")}
+    assumed += allow_usual_quarantine(suites["log_health"], len(cleaned["quarantine"].rows) / sample.read["exposures"])
     for name, drafted in draft_expectations(usable, evidence.rows).items():
-        suite = json.loads(contents.get(f"expectations/{name}.json", "{}"))
-        suite |= {"name": name, "expectations": [*suite.get("expectations", []), *drafted]}
-        contents[f"expectations/{name}.json"] = json.dumps(suite, indent=2, ensure_ascii=False) + "\n"
-    for places in (logs, logs.get("events_by_type", {})):
-        places |= {key: _portable(place, folder) for key, place in places.items() if key in LOGS or places is not logs}
+        suites.setdefault(name, {"name": name, "expectations": []})["expectations"] += drafted
+    contents |= {f"expectations/{name}.json": as_json(suite) for name, suite in suites.items()}
+    _relocate(logs, partial(_portable, folder))
     contents |= {FILE_NAME: as_toml(values, _HEADING), "feature_defs/features.py": features.source}
     return Draft(write_project(folder, contents), assumed, features.names, left_out | features.left_out, warnings)
 
@@ -120,7 +124,12 @@ def _absolute(path: str) -> str:
     return path.rstrip("/") if "://" in path else os.path.abspath(os.path.expanduser(path))
 
 
-def _portable(place: str, folder: Path) -> str:
+def _relocate(logs: dict[str, Any], move: Callable[[str], str]) -> None:
+    for places in (logs, logs.get("events_by_type", {})):
+        places |= {key: move(place) for key, place in places.items() if key in LOGS or places is not logs}
+
+
+def _portable(folder: Path, place: str) -> str:
     """Logs inside the project move with it."""
     root = os.path.abspath(folder)
     return os.path.relpath(place, root) if place.startswith(f"{root}/") else place
@@ -146,6 +155,25 @@ def _timing(sample: Sample, assumed: list[str]) -> Timing:
         f"{timing.train}, and features look back {windows}{', with no wait for a snapshot' if timing.live else ''}"
     )
     return timing
+
+
+def _shorten_windows(rules: dict[str, dict[str, Any]], sample: Sample, settings: Settings) -> list[str]:
+    """A list trains once its click window has closed, which in a log of minutes would be never."""
+    exposures, events, labels = sample.logs["exposures"], sample.logs["events"], settings.labels
+    times = columns.micros(exposures["ts"])
+    if sample.share["exposures"] < 1 or np.ptp(times) > 10 * labels.click_window:
+        return []
+    weakest = [name for name, rule in labels.events.items() if rule.window == labels.click_window]
+    events = events.filter(pc.is_in(events["event_type"].cast(pa.string()), pa.array(weakest)))
+    credited = credit(events, exposures, labels)
+    delays = (columns.micros(events["ts"]) - times[credited])[credited >= 0]
+    if not len(delays) or (window := fit_window(int(delays.max()))) >= labels.click_window:
+        return []
+    for name in weakest:
+        rules[name]["window"] = format_duration(window)
+    return [
+        f"a {weakest[0]} counts for {format_duration(window)} after its exposure, since the log is short and none came later"
+    ]
 
 
 def _grading(sample: Sample, settings: Settings) -> list[str]:

@@ -56,22 +56,22 @@ def sampled_records(
     if total > rows:
         sections = [s for whole in wholes for s in records.sections(whole, settings, rows // _PLACES, exact=False)]
         chosen = _spread(sections, max(_PLACES, rows * len(sections) // total))
-    read = 0
+    read, is_whole = 0, total <= rows
     for section in chosen:
         room = 2 * rows if total <= rows else rows // len(chosen) * 5 // 4 + 1
         try:
             for batch in records.read(section, settings, min(room, 1 << 16)):
                 yield section.file.url, batch
-                taken = len(np.unique(batch.rows))
-                read, room = read + taken, room - taken
+                read, room = read + len(np.unique(batch.rows)), room - len(batch.rows)
                 if room <= 0:
-                    sample.start_only |= len(chosen) == 1
+                    sample.start_only |= len(chosen) == 1 and section.file.log == "exposures"
+                    is_whole = False
                     break
         except Incomplete as error:
             sample.incomplete.append(str(error))
     if found:
         files_share = min(1, _MOST_FILES / len(found))
-        sample.share[found[0].log] = files_share * (1 if total <= rows else min(1, max(read, 1) / total))
+        sample.share[found[0].log] = files_share * (1 if is_whole else min(1, max(read, 1) / total))
 
 
 def _spread(things: Sequence[_Thing], count: int) -> Sequence[_Thing]:
