@@ -31,8 +31,8 @@ class FeatureHealth:
     features: Mapping[str, Feature]
     sample: Sample
 
-    def profile(self, left_out: Sequence[Stretch]) -> Profile:
-        shapes = {name: self._shape(name, left_out) for name in self.features}
+    def profile(self, left_out: Sequence[Stretch], new_normal: int) -> Profile:
+        shapes = {name: self._shape(name, [*left_out, (0, new_normal)]) for name in self.features}
         return Profile(until=self.periods.end, left_out=list(left_out), upstream_version=self._version, shapes=shapes)
 
     def summary(self, champion: Profile, new_normal: int) -> Summary:
@@ -41,17 +41,16 @@ class FeatureHealth:
         fresh = periods.starts >= periods.fresh_from
         unvouched = periods.touching([(champion.until, NEVER), *champion.left_out])
         # A day that straddles the change would be unlike both sides of it.
-        comparable = ~periods.touching([(0, new_normal)]) if new_normal < periods.end else np.ones_like(fresh)
+        comparable = ~periods.touching([(0, new_normal)])
         for name, feature in self.features.items():
             shape = champion.shapes.get(name)
-            usable = not champion.until <= new_normal < periods.end and (
+            usable = champion.until > new_normal and (
                 champion.upstream_version == self._version or not feature.depends_on_scale_of("upstream_score")
             )
             if shape and usable and shape.fingerprint == feature.fingerprint:
                 judged = fresh | unvouched
             else:
-                since = new_normal if new_normal < periods.end else 0
-                shape, judged = self._shape(name, [(0, since), (periods.fresh_from, NEVER)]), fresh
+                shape, judged = self._shape(name, [(0, new_normal), (periods.fresh_from, NEVER)]), fresh
             rows.append(self._rows(name, shape, periods.listed(judged), comparable))
         table = pa.concat_tables(rows).combine_chunks()
         table = table.sort_by([("period", "ascending"), ("end", "descending")])

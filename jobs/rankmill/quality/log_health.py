@@ -54,7 +54,10 @@ def _comparisons(history: History, tally: Tally, settings: Settings) -> dict[str
     def rise(name: str, tries: np.ndarray, what: str) -> Measure:
         return _said(history.rise(tally[name], tries), f"{{:.0%}} {what}, where {{:.0%}} is usual")
 
-    kinds = {kind: history.change(tally[f"events {kind}"], clicks) for kind in settings.labels.events}
+    graded = tally["graded_events"] - tally["unmatched"]
+    kinds = {kind: history.change(tally[f"events {kind}"], graded) for kind in settings.labels.events}
+    for found in kinds.values():  # in a surge, the events that follow a click are still to come
+        found.measure[graded > 2 * np.fmax.reduce(history.past(graded), axis=1)] = np.nan
     values = {kind: history.scale(*(tally[f"{part} {kind}"] for part in ("log", "square", "valued"))) for kind in kinds}
     nulls = {name: history.rise(tally[f"null {name}"], lists) for name in CONTEXT}
     at_zero, versions = tally["reason exposures: position is below 1"], named(tally, "version ")
@@ -76,7 +79,7 @@ def _comparisons(history: History, tally: Tally, settings: Settings) -> dict[str
         "lower_half_click_share": _share(tally["low_clicks"], clicks, "of {:,.0f} clicks are in the lower half"),
         "list_length_change": _said(history.change(tally["rows"], lists), "{:.1f} rows a list, where {:.1f} is usual"),
         "click_rate_change": _said(history.change(clicks, lists), "{:.3f} clicks a list, where {:.3f} is usual"),
-        "event_rate_change": _worst(kinds, -1, "{} comes {:.3f} times a click, where {:.3f} is usual"),
+        "event_rate_change": _worst(kinds, -1, "{} is {:.1%} of graded events, where {:.1%} is usual"),
         "value_scale_change": _worst(values, 1, "the typical value of {} is {:,.4g}, where {:,.4g} is usual"),
     }
 

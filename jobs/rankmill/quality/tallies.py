@@ -28,14 +28,14 @@ def total(tallies: Iterable[Tally], periods: Periods) -> Tally:
     return found
 
 
-def horizons(periods: Periods, times: np.ndarray, as_then: bool) -> np.ndarray | int:
+def _horizons(periods: Periods, times: np.ndarray, as_of: int, as_then: bool) -> np.ndarray | int:
     """With `as_then`, an earlier day is seen as it stood at its own end, since today's late records are missing too."""
-    return periods.end - (periods.end - 1 - times) // DAY * DAY if as_then else NEVER
+    return as_of - (periods.end - 1 - times) // DAY * DAY if as_then else as_of
 
 
-def tally_exposures(periods: Periods, versions: Sequence[str], known_by: int, as_then: bool, rows: pa.Table) -> Tally:
+def tally_exposures(periods: Periods, versions: Sequence[str], as_of: int, as_then: bool, rows: pa.Table) -> Tally:
     """`versions` are the upstream versions that are not new."""
-    horizon = np.minimum(horizons(periods, columns.micros(rows["list_ts"]), as_then), known_by)
+    horizon = _horizons(periods, columns.micros(rows["list_ts"]), as_of, as_then)
     keep = tables.flag(rows, "shown", True) & (tables.known_at(rows) < horizon)
     clicked = (tables.grade_times(rows)[0] < horizon)[keep]
     rows = rows if keep.all() else rows.filter(keep)
@@ -81,8 +81,8 @@ def _busiest(periods: Periods, hours: np.ndarray, lists: pa.Table, name: str) ->
     return with_days(most.reshape(periods.days, 24))
 
 
-def tally_events(periods: Periods, labels: LabelSettings, known_by: int, as_then: bool, rows: pa.Table) -> Tally:
-    horizon = np.minimum(horizons(periods, columns.micros(rows["ts"]), as_then), known_by)
+def tally_events(periods: Periods, labels: LabelSettings, as_of: int, as_then: bool, rows: pa.Table) -> Tally:
+    horizon = _horizons(periods, columns.micros(rows["ts"]), as_of, as_then)
     keep = tables.known_at(rows) < horizon
     matched = (columns.micros(rows["credited_at"], NEVER) < horizon)[keep]
     rows = rows.filter(keep)

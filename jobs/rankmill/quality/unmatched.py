@@ -45,7 +45,8 @@ def cause(events: pa.Table, found: Sequence[Found]) -> str:
     shown_at = np.min([part.shown_at for part in found], axis=0)
     if (shown := shown_at < NEVER).mean() > 0.5:
         hours = np.median((columns.micros(events["ts"]) - shown_at)[shown]) / HOUR
-        return f"Their clock is off: they are stamped {abs(hours):.1f} hours {'after' if hours > 0 else 'before'} their exposures."
+        side = "after" if hours > 0 else "before"
+        return f"Their clock is off: they are stamped {abs(hours):.1f} hours {side} their exposures."
     example = next((part.example for part in found if part.example), {})
     for number, name in enumerate(COLUMNS):
         known = np.any([part[number] for part in found], axis=0)

@@ -28,11 +28,11 @@ def check_features(space: Workspace, run: Run, table: Table) -> Profile | None:
     found = selection.map(space.cluster, "sample the features", table, partial(samples.sample, periods), names)
     found = found or [samples.sample(periods, selection.read(Batch((), table.schema, 0)))]
     health = FeatureHealth(periods, features, samples.merge(periods, found))
-    summary = health.summary(champion_profile(space, run), new_normal(space))
+    summary = health.summary(champion_profile(space, run), new_normal(space, run))
 
     checked = check_summary(space, run, "feature_health", summary)
     training = Selection(run.start, run.end, run.known_by, run.closed_by, run.left_out)
     checked += check_rows(space, "training_set", table, training)
     if not gate_results.settle(space, run, checked, {"feature_health": summary.table}):
         return None
-    return Profile() if run.parent else health.profile(run.left_out)
+    return Profile() if run.parent else health.profile(run.left_out, new_normal(space, run))

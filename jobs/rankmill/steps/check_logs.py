@@ -49,7 +49,7 @@ def _measure(space: Workspace, run: Run) -> tuple[Checked, Summary]:
     judged_days = min(-((run.start - run.end) // DAY) if daily else 1, logged_days)
     searched = Periods(run.end, min(judged_days + _FURTHEST_BACK, logged_days), daily)
     untrusted = [*run.left_out, *champion.left_out]
-    pasts = past_days(searched, untrusted, champion.until, new_normal(space))
+    pasts = past_days(searched, untrusted, champion.until, new_normal(space, run))
     periods = replace(searched, days=max(int(pasts[:judged_days].max()) + 1, judged_days))
     pasts = np.where(pasts < periods.days, pasts, -1)[: periods.days]
 
@@ -74,9 +74,10 @@ def _tally(space: Workspace, run: Run, periods: Periods, compared_days: int) -> 
     """In one Spark job: the last days as each stood at its own end, and all the days as they stand now."""
     selection = Selection(periods.start, run.end, run.known_by, without=run.left_out)
     versions = space.ranker(run.parent).card.upstream_versions if run.parent else []
+    as_of = _exported_at(space, run) if run.at is None else run.at
     counters: dict[str, tuple[Callable[[bool, pa.Table], Tally], tuple[str, ...]]] = {
-        "exposures": (partial(tallies.tally_exposures, periods, versions, run.known_by), tallies.EXPOSURE_COLUMNS),
-        "events": (partial(tallies.tally_events, periods, space.settings.labels, run.known_by), tallies.EVENT_COLUMNS),
+        "exposures": (partial(tallies.tally_exposures, periods, versions, as_of), tallies.EXPOSURE_COLUMNS),
+        "events": (partial(tallies.tally_events, periods, space.settings.labels, as_of), tallies.EVENT_COLUMNS),
         "quarantine": (lambda _, rows: tallies.tally_quarantine(periods, rows), ("log", "reason")),
     }
     tasks = []
@@ -88,6 +89,13 @@ def _tally(space: Workspace, run: Run, periods: Periods, compared_days: int) -> 
     work = partial(_tally_batch, selection, periods, run.end - max(compared_days, 1) * DAY)
     found = space.cluster.map("measure the logs", work, tasks, [batch.rows for _, batch in tasks])
     return tallies.total((then for then, _ in found), periods), tallies.total((now for _, now in found), periods)
+
+
+def _exported_at(space: Workspace, run: Run) -> int:
+    """When the logs of a run with no time of its own seem to have been taken."""
+    days = range(run.end // DAY - 1, run.end // DAY + 2)
+    found = (space.table(run, name).read(days, ["ts", "available_at"]) for name in ("exposures", "events"))
+    return max([run.end, *(int(tables.known_at(rows).max()) + 1 for rows in found if len(rows))])
 
 
 def _tally_batch(

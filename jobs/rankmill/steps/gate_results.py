@@ -26,9 +26,11 @@ def folder_of(space: Workspace, run: Run) -> str:
 
 def begin(space: Workspace, run: Run) -> None:
     """Clears what an earlier try of this run left, and the oldest runs' results."""
-    root = space.project.stored("gates")
-    for folder in [folder_of(space, run), *(f"{root}/{name}" for name in sorted(files.listing(root))[:-_RUNS_KEPT])]:
-        files.remove(folder)
+    files.remove(folder_of(space, run))
+    under_way = tuple(name[:8] for name in files.listing(space.project.stored("runs")))
+    for name in sorted(files.listing(root := space.project.stored("gates")))[:-_RUNS_KEPT]:
+        if not name.endswith(under_way):  # a backfill's results are among the oldest
+            files.remove(f"{root}/{name}")
 
 
 def settle(

@@ -28,9 +28,10 @@ def champion_profile(space: Workspace, run: Run) -> Profile:
     return profile if profile.until <= run.end else Profile()
 
 
-def new_normal(space: Workspace) -> int:
-    written = space.settings.gates.new_normal_from
-    return parse_time(written, space.settings.logs.timezone) if written else 0
+def new_normal(space: Workspace, run: Run) -> int:
+    """0 where none is declared before the run's end."""
+    time = parse_time(space.settings.gates.new_normal_from or "1970-01-01T00:00Z", space.settings.logs.timezone)
+    return time if time < run.end else 0
 
 
 def check_rows(space: Workspace, name: str, table: Table, selection: Selection) -> list[Checked]:

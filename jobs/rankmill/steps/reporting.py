@@ -26,8 +26,11 @@ from rankmill.steps.training_set import lists_of
 _METRIC_NAMES = {
     **{f"ndcg_at_{k}": f"NDCG@{k}" for k in (10, 5, 3, 1)},
     **{f"recall_at_{k}": f"Recall@{k}" for k in (10, 5, 3, 1)},
-    "mrr": "MRR", "auc": "AUC", "clicks": "Clicks per list, estimated",
-    "orders": "Orders per list, estimated", "order_value": "Order value per list, estimated",
+    "mrr": "MRR",
+    "auc": "AUC",
+    "clicks": "Clicks per list, estimated",
+    "orders": "Orders per list, estimated",
+    "order_value": "Order value per list, estimated",
 }
 _SEGMENTS_DRAWN, _CURVE_POINTS = 5, 8
 _MOST_ITEM_ROWS = 1_000_000  # in a larger catalogue, items are shown by id alone
