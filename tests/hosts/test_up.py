@@ -27,11 +27,12 @@ def demo_project(cli, root, shop, until):
     (root / SHOP_FILE).write_text(json.dumps(asdict(shop)))
 
 
-def listening(processes):
+def listening(processes, program=""):
     found = set()
     for process in processes:
         with suppress(psutil.Error):
-            found |= {link.laddr.ip for link in process.net_connections("tcp") if link.status == psutil.CONN_LISTEN}
+            links = process.net_connections("tcp") if program in process.name() else []
+            found |= {link.laddr.ip for link in links if link.status == psutil.CONN_LISTEN}
     return {address.removeprefix("::ffff:") for address in found}
 
 
@@ -53,12 +54,12 @@ def test_on_sqlite_the_schedule_trains_on_fresh_demo_logs(cli, tmp_path):
         assert "already running" in cli("up", "--project", root)["error"]
 
         # Spark's own ports count too.
-        servers.eventually(lambda: listening(p for p in running(up.processes()) if p.name() == "java"))
+        servers.eventually(lambda: listening(up.processes(), "java"))
         assert listening(up.processes()) == {"127.0.0.1"}
 
         daily = airflow.ended("demo_daily", "scheduled")
         assert daily["state"] == "success", daily["note"]
-        assert "promoted" in daily["note"]
+        assert daily["note"].startswith("Version 1. Promoted: ")
         assert parse_time(daily["data_interval_end"]) - parse_time(daily["data_interval_start"]) == DAY
         model = httpx.get(f"{up.facts['mlflow']}/api/2.0/mlflow/registered-models/get?name=rankmill", trust_env=False)
         assert model.json()["registered_model"]["aliases"] == [{"alias": "champion", "version": "1"}]
