@@ -1,12 +1,12 @@
 import numpy as np
 import pyarrow as pa
 import pytest
-from support.projects import Sandbox, at, event, shown
 
 from rankmill import columns, hashing
 from rankmill import features as f
 from rankmill.errors import ConfigError
 from rankmill.features.engine.keys import key_rows, match
+from support.projects import Sandbox, at, event, shown
 
 clicks = f.events("click")
 

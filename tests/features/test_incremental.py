@@ -3,10 +3,6 @@ import os
 import random
 
 import pytest
-from support import naive
-from support.catalogue import FEATURES
-from support.projects import Sandbox, at, event, rows_of, shown
-from support.random_logs import START, random_logs
 
 from rankmill import features as f
 from rankmill.errors import StoreError
@@ -14,6 +10,10 @@ from rankmill.steps.build import build
 from rankmill.steps.ingest import ingest
 from rankmill.store import Table
 from rankmill.times import DAY, HOUR
+from support import naive
+from support.catalogue import FEATURES
+from support.projects import Sandbox, at, event, rows_of, shown
+from support.random_logs import START, random_logs
 
 NAMES = ("price", "clicks_1h", "shown_live", "session_brand", "ctr", "encoded", "since_click", "bm25", "price_z")
 SOME = {name: FEATURES[name] for name in (*NAMES, "click_entropy", "popularity_clicked")}

@@ -1,9 +1,8 @@
 import json
 from itertools import groupby
 
-from support.projects import Sandbox, at, event, shown
-
 from rankmill.times import HOUR, MINUTE, SECOND
+from support.projects import Sandbox, at, event, shown
 
 T = at("10:00")
 
