@@ -55,7 +55,7 @@ def test_a_report_has_all_that_a_reviewer_needs(shop):
         assert [section for section in SECTIONS if section not in page.text] == []
         assert page.tags.count("polyline") == 5  # all devices, each of three, and the learning curve
         assert page.tags.count("path") == 2 * 16  # each feature's distribution, before and now
-        assert "A typical list" in page.text
+        assert "A typical change" in page.text
     metrics = reply["metrics"]
     lift = [metrics[f"ndcg_at_10_over_champion{end}"] for end in ("", "_low", "_high")]
     row = "{:.4f} {:.4f} {:+.4f} {:+.4f} to {:+.4f}".format(

@@ -30,14 +30,16 @@ class Example:
 
 
 def examples(rows: pa.Table, lists: Lists, gains: np.ndarray, before: np.ndarray, after: np.ndarray) -> list[Example]:
-    """The largest gain in NDCG@10, the largest loss, and the median list, so that the choice flatters nobody."""
+    """The largest gain in NDCG@10, the largest loss, and the median change, so that the choice flatters nobody."""
     old, new = (metrics.ndcg(scores, lists.labels, sizes=lists.sizes, k=10, gains=gains) for scores in (before, after))
     change = new - old
     judged = np.flatnonzero(~np.isnan(change) & (lists.sizes > 1))
     if not len(judged):
         return []
+    changed = judged[change[judged] != 0]
+    judged = changed if len(changed) else judged
     ranked = judged[np.argsort(change[judged], kind="stable")]
-    chosen = {ranked[len(ranked) // 2]: "A typical list"}
+    chosen = {ranked[len(ranked) // 2]: "A typical change" if len(changed) else "An unchanged list"}
     chosen |= {ranked[-1]: "The largest gain"} if change[ranked[-1]] > 0 else {}
     chosen |= {ranked[0]: "The largest loss"} if change[ranked[0]] < 0 else {}
 

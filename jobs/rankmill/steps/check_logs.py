@@ -32,7 +32,7 @@ def check_logs(space: Workspace, run: Run) -> None:
     zone = space.settings.logs.timezone
     run.left_out = joined([(parse_time(a, zone), parse_time(b, zone)) for a, b in space.settings.gates.leave_out])
     gate_results.begin(space, run)
-    has_lists, summary = _measure(space, run)
+    has_lists, summary = measure_logs(space, run)
     checked = [has_lists, *check_summary(space, run, "log_health", summary)]
     if has_lists.gate.passed:
         window = Selection(run.start, run.end, run.known_by, without=run.left_out)
@@ -42,7 +42,7 @@ def check_logs(space: Workspace, run: Run) -> None:
     gate_results.settle(space, run, _with_cause_of_unmatched(space, run, checked), {"log_health": summary.table})
 
 
-def _measure(space: Workspace, run: Run) -> tuple[Checked, Summary]:
+def measure_logs(space: Workspace, run: Run) -> tuple[Checked, Summary]:
     champion, daily = champion_profile(space, run), run.kind == "daily"
     oldest = min(space.table(run, "exposures").days, default=run.end // DAY) * DAY
     logged_days = max(-((oldest - run.end) // DAY), 1)
