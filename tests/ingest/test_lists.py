@@ -91,7 +91,7 @@ def test_unusable_rows_are_quarantined_with_their_place_and_reason(tmp_path):
     quarantined = sorted(sandbox.rows("quarantine"), key=lambda row: row["row"])
     assert [(row["row"], row["reason"][:22]) for row in quarantined[:7]] == [
         (3, "item_id is missing"),
-        (4, "position is below 1; i"),
+        (4, "position is below 1"),
         (5, "ts is missing"),
         (6, "its list has two items"),
         (7, "its list has two items"),
