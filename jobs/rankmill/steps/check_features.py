@@ -35,7 +35,8 @@ def measure_features(space: Workspace, run: Run, table: Table) -> tuple[FeatureH
     features = space.ranker(run.parent).card.features if run.parent else space.features
     start = max(min(run.start, run.compare_from), min(table.days, default=0) * DAY)
     periods = Periods(run.end, max(-((start - run.end) // DAY), 1), run.kind == "daily")
-    selection = Selection(start, run.end, run.known_by, without=run.left_out)
+    # A features table has no `available_at`, so only a closed list is sure to have been known.
+    selection = Selection(start, run.end, run.known_by, run.closed_by, run.left_out)
     names = ["list_id", "label", "list_upstream_version", *features]
     found = selection.map(space.cluster, "sample the features", table, partial(samples.sample, periods), names)
     found = found or [samples.sample(periods, selection.read(Batch((), table.schema, 0)))]
