@@ -34,7 +34,7 @@ def prepare(folder: Path, rows: int, form: str) -> int:
         if not (path := folder / f"{log}.{form}").exists():
             times = "strftime(COLUMNS('^(ts|available_at)$'), '%Y-%m-%dT%H:%M:%S.%fZ')"
             duckdb.sql(
-                f"SET TimeZone = 'UTC'; COPY (SELECT COLUMNS(c -> c NOT IN ('ts', 'available_at')), {times} "
+                f"SET TimeZone = 'UTC'; COPY (SELECT COLUMNS(lambda c: c NOT IN ('ts', 'available_at')), {times} "
                 f"FROM '{folder}/parquet/{log}/*.parquet') TO '{path}'"
             )
     return ds.dataset(folder / "parquet/exposures").count_rows()

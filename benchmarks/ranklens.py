@@ -78,9 +78,7 @@ def main() -> None:
         for seed in args.seeds:
             with TemporaryDirectory() as folder:
                 found = measure(args.path, Path(folder), own_features, seed)
-            print(
-                f"{name}, seed {seed}: {found['model']:.4f} (logged order {found['logged']:.4f}, {found['lists']:,} lists)"
-            )
+            print(f"{name}, seed {seed}: {found['model']:.4f} (logged {found['logged']:.4f}, {found['lists']:,} lists)")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks import ranklens
 from rankmill.project import Project
 from rankmill.spark.cluster import Cluster
 from rankmill.steps.ingest import ingest
@@ -88,3 +89,14 @@ def test_every_record_of_the_ubi_sample_is_accounted_for(tmp_path, cli):
     assert all(n["rows"] == n["kept"] + n["duplicates"] + n["quarantined"] for n in logs.values())
     assert (logs["exposures"]["rows"], others["a query"]) == (1999, 473)
     assert logs["exposures"]["rows"] + logs["events"]["rows"] + sum(others.values()) == len(records) == 473 + 3448
+
+
+def test_ranklens_with_only_the_two_commands(tmp_path):
+    found = ranklens.measure(public("ranklens.jsonl.gz"), tmp_path, own_features=False)
+    assert found["logged"] == pytest.approx(0.379, abs=0.002)
+    assert found["model"] >= 0.60
+
+
+def test_the_ranklens_example_fits_its_log(cli):
+    found = cli("check", "--project", ranklens.EXAMPLE, "--set", f"logs.exposures={public('ranklens.jsonl.gz')}")
+    assert (found["lists"], found["logs"]["events"]["kept"], found["warnings"]) == (9800, 46_125, [])

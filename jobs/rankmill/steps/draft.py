@@ -172,7 +172,7 @@ def _shorten_windows(rules: dict[str, dict[str, Any]], sample: Sample, settings:
     for name in weakest:
         rules[name]["window"] = format_duration(window)
     return [
-        f"a {weakest[0]} counts for {format_duration(window)} after its exposure, since the log is short and none came later"
+        f"a {weakest[0]} counts for {format_duration(window)} after its exposure: the log is short, and none came later"
     ]
 
 
