@@ -54,6 +54,8 @@ def spark_options(project: Project, name: str) -> dict[str, Any]:
 class ProjectSparkHook(SparkSubmitHook):
     """Where the connection does not exist the provider would assume YARN; this takes the project's `spark.master`."""
 
+    _conn_id: str
+
     def __init__(self, project: Project, **options: Any) -> None:
         self._project = project
         super().__init__(**options)
