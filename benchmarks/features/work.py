@@ -25,8 +25,7 @@ def snapshots_sql(key: str, *, only_asked: bool = False) -> str:
     if only_asked:
         # Hours that no window's edge falls in are summed into one tile per stretch between edges.
         stretches = [
-            f"WHEN hour < first_hour - {h} THEN first_hour - {h + 1} "
-            f"WHEN hour <= last_hour - {h} THEN hour"
+            f"WHEN hour < first_hour - {h} THEN first_hour - {h + 1} WHEN hour <= last_hour - {h} THEN hour"
             for h in HOURS[::-1]
         ]
         hour = f"CASE {' '.join(stretches)} ELSE hour END AS hour"

@@ -11,10 +11,9 @@ import subprocess
 import time
 
 import mlflow
-import pandas as pd
 import pytest
 
-from rankmill import files
+from rankmill import files, hashing
 from rankmill.flow import STEPS
 from rankmill.models.ranker import Ranker
 from rankmill.project import Project
@@ -56,8 +55,8 @@ def days_of(project):
     found = {}
     for name, table in tables_of(project).items():
         for day in table.days:
-            rows = table.read([day]).to_pandas().astype(str)
-            found[name, day] = len(rows), int(pd.util.hash_pandas_object(rows, index=False).sum())
+            rows = table.read([day])
+            found[name, day] = len(rows), int(hashing.hash_rows(rows).sum())
     return found
 
 

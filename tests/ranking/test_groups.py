@@ -22,7 +22,9 @@ MANIFEST = Manifest(pa.array(["A", "B"]), LISTS.sizes, checksums(LISTS, ITEMS))
 
 def check(ids="AABB", rows=(0, 1, 2, 3), items=ITEMS, **changes):
     rows = list(rows)
-    taken = Lists(LISTS.sizes, LISTS.features[rows], LISTS.labels[rows], LISTS.positions[rows], LISTS.propensities[rows])
+    taken = Lists(
+        LISTS.sizes, LISTS.features[rows], LISTS.labels[rows], LISTS.positions[rows], LISTS.propensities[rows]
+    )
     sizes = {"sizes": np.array(changes.pop("sizes", LISTS.sizes), np.int32)}
     return check_groups(replace(taken, **changes | sizes), columns.text(pa.array(list(ids))), items[rows], MANIFEST)
 

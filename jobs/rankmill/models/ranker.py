@@ -28,7 +28,7 @@ class Card(BaseModel):
     curve: dict[str, Any]
     holdout: float
     grading: dict[str, Any]  # the `[labels]` settings
-    upstream_versions: list[str]  # seen in training, the newest last
+    upstream_versions: list[str]  # seen in training, the current one last
     profile: dict[str, Any] = {}  # the training data's distributions, which drift is measured from
 
     @cached_property

@@ -128,7 +128,8 @@ class FeatureHealth:
         """In the run's own period or before it, whichever is higher."""
         rows = self.sample.lists
         labels, fresh = columns.filled(rows["label"], 0), columns.micros(rows["list_ts"]) >= self.periods.fresh_from
-        return np.fmax(*(label_agreement(rows[name].filter(part), labels[part]) for part in (fresh, ~fresh)))
+        lately, before = (label_agreement(rows[name].filter(part), labels[part]) for part in (fresh, ~fresh))
+        return float(np.fmax(lately, before))
 
 
 def _moves_with_time(node: object) -> bool:

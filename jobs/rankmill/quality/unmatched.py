@@ -49,7 +49,7 @@ def cause(events: pa.Table, found: Sequence[Found]) -> str:
         return f"Their clock is off: they are stamped {abs(hours):.1f} hours {side} their exposures."
     example = next((part.example for part in found if part.example), {})
     for number, name in enumerate(COLUMNS):
-        known = np.any([part[number] for part in found], axis=0)
+        known = np.any([np.asarray(part[number]) for part in found], axis=0)
         if known.mean() < 0.5:
             stray = events[name][int(np.argmin(known))].as_py()
             return (

@@ -125,8 +125,9 @@ def _run(name: str, expectations: list[Any], rows: pa.Table, detail: str) -> lis
     is_summary = detail == "SUMMARY"
     # Great Expectations fingerprints a batch, which is slow for a summary's histograms.
     frame = rows.drop_columns([f.name for f in rows.schema if is_summary and pa.types.is_list(f.type)]).to_pandas()
-    for column in frame.select_dtypes("category"):
-        frame[column] = frame[column].astype(object)
+    # It compares narrower numbers one at a time, in Python.
+    wide = {"category": object, "int8": "int64", "int32": "int64", "float32": "float64"}
+    frame = frame.astype({column: wide[str(kind)] for column, kind in frame.dtypes.items() if str(kind) in wide})
     result_format = {"result_format": detail, "partial_unexpected_count": len(rows) if is_summary else 20}
     suite = gx.ExpectationSuite(name=name, expectations=expectations)
     results = _batch_definition().get_batch({"dataframe": frame}).validate(suite, result_format=result_format).results

@@ -2,7 +2,7 @@
 
 from rankmill.project import Project
 from rankmill.registry import Registry
-from rankmill.steps.promote import _crown
+from rankmill.steps.promote import crown
 
 
 def review(project: Project, number: int, *, approve: bool, why: str = "") -> tuple[str, str]:
@@ -16,7 +16,7 @@ def review(project: Project, number: int, *, approve: bool, why: str = "") -> tu
         if champion and champion.number == number:
             approve, why = True, "It was made champion in MLflow."
         if approve:
-            _crown(registry, version, registry.history(), automatic=False)
+            crown(registry, version, registry.history(), automatic=False)
         status, default = ("promoted", "Approved in review.") if approve else ("rejected", "Rejected in review.")
         registry.settle(version, status, f"{why or default} {version.reason}")
     return status, f"Version {number} is {'the champion' if approve else 'rejected'}. {why}".strip()

@@ -18,7 +18,7 @@ def promote(space: Workspace, run: Run) -> None:
             return run.finish("skipped", f"Version {version.number} is already {version.status.replace('_', ' ')}.")
         outcome, why = _decide(space, run, version, registry.champion())
         if outcome == "promoted":
-            _crown(registry, version, registry.history(), automatic=True)
+            crown(registry, version, registry.history(), automatic=True)
         reason = f"{why} {version.reason}".strip()
         registry.settle(version, outcome, reason)
     return run.finish(outcome, reason)
@@ -55,7 +55,7 @@ def promote_version(project: Project, number: int) -> Version:
     registry = Registry(project)
     with project.lock("promotion"):
         version = registry.get(number)
-        _crown(registry, version, registry.history(), automatic=False)
+        crown(registry, version, registry.history(), automatic=False)
         if version.status != "promoted":
             registry.settle(version, "promoted", f"Promoted by a reviewer. {version.reason}")
         return registry.get(number)
@@ -71,12 +71,12 @@ def roll_back(project: Project) -> tuple[Version, Version]:
         earlier = [number for number in registry.history() if number != champion.number and number in existing]
         if not earlier:
             raise ConfigError(f"version {champion.number} is the first champion, so there is none to go back to")
-        _crown(registry, existing[earlier[-1]], earlier, automatic=False)
+        crown(registry, existing[earlier[-1]], earlier, automatic=False)
         registry.settle(champion, "rolled_back", f"Rolled back to version {earlier[-1]}. {champion.reason}")
         return registry.get(champion.number), existing[earlier[-1]]
 
 
-def _crown(registry: Registry, version: Version, earlier: list[int], *, automatic: bool) -> None:
+def crown(registry: Registry, version: Version, earlier: list[int], *, automatic: bool) -> None:
     """Only a model that loads from the registry takes the alias."""
     registry.load(version, lambda folder: Ranker.load(folder).scorer.booster)
     registry.crown(version, earlier, automatic=automatic)

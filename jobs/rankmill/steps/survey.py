@@ -1,6 +1,6 @@
 """One pass over a run's lists for what must be known before the training set is written."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from rankmill.ranking.propensity import ClickCounts
 from rankmill.spark.cluster import Cluster
 from rankmill.steps.selection import Selection, is_held_out
 from rankmill.store import Table
-from rankmill.times import NEVER
+from rankmill.times import HOUR, NEVER
 
 MOST_CATEGORIES = 250  # so that a category takes one byte in LightGBM; rarer ones count as missing
 _MOST_ROWS_COUNTED = 6_000_000  # beyond this, whole (query, item) pairs are sampled for the propensity estimate
@@ -38,7 +38,7 @@ class _Cells(NamedTuple):
 class Survey:
     counts: ClickCounts
     categories: dict[str, list[str]]
-    upstream_versions: list[str]  # the most recently started last
+    upstream_versions: list[str]  # last comes the one in use, or the newest of those
 
 
 def survey(cluster: Cluster, table: Table, selection: Selection, categorical: list[str], holdout: float) -> Survey:
@@ -76,18 +76,21 @@ def survey(cluster: Cluster, table: Table, selection: Selection, categorical: li
         for _, tallies, _ in found:
             tally.update(tallies[name])
         categories[name] = sorted(tally, key=lambda value: (-tally[value], value))[:MOST_CATEGORIES]
-    began: dict[str, int] = {}
-    for _, _, starts in found:
-        began |= {version: min(time, began.get(version, NEVER)) for version, time in starts.items()}
-    return Survey(counts, categories, sorted(began, key=lambda version: (began[version], version)))
+    seen: dict[str, list[int]] = defaultdict(list)
+    for _, _, spans in found:
+        for version, span in spans.items():
+            seen[version] += span
+    versions = sorted(seen, key=lambda version: (max(seen[version]) // HOUR, min(seen[version]), version))
+    return Survey(counts, categories, versions)
 
 
 def _survey(
     categorical: list[str], holdout: float, sampled: float, rows: pa.Table
-) -> tuple[_Cells, dict[str, dict[str, int]], dict[str, int]]:
+) -> tuple[_Cells, dict[str, dict[str, int]], dict[str, list[int]]]:
     versions = columns.used_only(columns.text(rows["list_upstream_version"]))
-    starts = np.full(len(versions.values) + 1, NEVER)
-    np.minimum.at(starts, versions.codes, columns.micros(rows["list_ts"]))
+    spans = np.tile([NEVER, -NEVER], (len(versions.values) + 1, 1))
+    np.minimum.at(spans[:, 0], versions.codes, columns.micros(rows["list_ts"]))
+    np.maximum.at(spans[:, 1], versions.codes, columns.micros(rows["list_ts"]))
 
     rows = rows.filter(~is_held_out(rows["session_id"], holdout))
     tallies = {}
@@ -102,4 +105,4 @@ def _survey(
     place = 2 * columns.filled(rows["position"], 0).astype(np.int64) + columns.filled(rows["list_randomized"], False)
     clicked = columns.filled(rows["label"], 0) > 0
     cells = _Cells(pair, columns.text(rows["list_segment"]), place, np.ones(len(rows)), clicked).summed()
-    return cells, tallies, dict(zip(versions.values.to_pylist(), starts.tolist(), strict=False))
+    return cells, tallies, dict(zip(versions.values.to_pylist(), spans.tolist(), strict=False))
