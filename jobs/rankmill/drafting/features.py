@@ -131,7 +131,7 @@ def _groups(usable: Sequence[Column]) -> list[Column]:
 
 
 def _has(evidence: Evidence, name: str) -> bool:
-    return name in evidence.rows.column_names and evidence.codes(name).any()
+    return bool(name in evidence.rows.column_names and evidence.codes(name).any())
 
 
 def _returns(evidence: Evidence, name: str) -> bool:
@@ -140,7 +140,7 @@ def _returns(evidence: Evidence, name: str) -> bool:
         return False
     first = np.unique(evidence.lists, return_index=True)[1]
     keys = columns.text(evidence.rows[name]).codes[first]
-    return np.count_nonzero(keys >= 0) - len(np.unique(keys[keys >= 0])) > 0.03 * len(first)
+    return bool(np.count_nonzero(keys >= 0) - len(np.unique(keys[keys >= 0])) > 0.03 * len(first))
 
 
 def _columns(draft: _Draft, usable: Sequence[Column], evidence: Evidence) -> None:

@@ -41,7 +41,7 @@ def is_function_of(values: np.ndarray, keys: np.ndarray) -> bool:
     example = np.zeros(keys.max(initial=0) + 1, values.dtype)
     example[keys] = values
     repeats = len(keys) - np.count_nonzero(np.bincount(keys))
-    return repeats > 0 and np.count_nonzero(example[keys] != values) <= 0.01 * repeats
+    return bool(repeats > 0 and np.count_nonzero(example[keys] != values) <= 0.01 * repeats)
 
 
 class Evidence:
@@ -106,14 +106,16 @@ class Evidence:
         """Whether the lists were sorted by this number, as by the old ranker's score."""
         usual = (self.lists[1:] == self.lists[:-1]) & ~tables.flag(self.rows, "randomized", False)[1:]
         steps = np.diff(as_numbers(self.rows[name]))[usual]
-        return np.count_nonzero(steps < 0) > max(20 * np.count_nonzero(steps > 0), len(steps) / 2, 20)
+        return int(np.sum(steps < 0)) > max(20 * int(np.sum(steps > 0)), len(steps) / 2, 20)
 
     def _is_a_rank(self, name: str) -> bool:
         steps = np.diff(as_numbers(self.rows[name]))[self.lists[1:] == self.lists[:-1]]
-        return (
-            self.rows[name].type == pa.float64()
-            and np.count_nonzero(abs(steps) == 1) > 0.85 * len(steps) > 20
-            and (abs(np.nanmean(np.sign(steps))) > 0.8)
+        return bool(
+
+                self.rows[name].type == pa.float64()
+                and np.count_nonzero(abs(steps) == 1) > 0.85 * len(steps) > 20
+                and (abs(np.nanmean(np.sign(steps))) > 0.8)
+
         )
 
     def _gives_away_outcome(self, places: np.ndarray, is_text: bool) -> bool:

@@ -22,7 +22,8 @@ _MOST_PER_ROW = 20
 def draft_outcomes(rows: pa.Table, items: pa.Array, spelling: Spelling) -> dict[str, dict[str, Any]]:
     """By event type, as `[logs.outcomes]` takes them. `rows` has a row per exposure, and only unclaimed columns."""
     found: list[tuple[int, str, dict[str, Any]]] = []  # the lowest first number is the surest
-    money, graded = None, {}
+    graded: dict[str, dict[str, Any]] = {}
+    money = None
     for name in rows.column_names:
         words, kind, values = set(names.words(name)), kind_of(name), columns.whole(rows[name])
         if not (name in _GRADED or (kind and not names.names_a_history(name)) or words & {"revenue", "gmv"}):

@@ -68,7 +68,7 @@ def blocks(section: Section, encoding: str, split: Splitter[Found], size: int = 
 
 def whole_lines(data: bytes, ended: bool) -> tuple[int, int, int]:
     length = len(data) if ended else data.rfind(b"\n") + 1
-    lines = np.count_nonzero(np.frombuffer(data, np.uint8, length) == ord("\n")) + ended
+    lines = int(np.count_nonzero(np.frombuffer(data, np.uint8, length) == ord("\n"))) + ended
     return length, lines, lines
 
 

@@ -1,6 +1,6 @@
 """Finds the log files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from urllib.parse import unquote
 
@@ -41,7 +41,7 @@ def files_at(log: Log, location: str, url: str, setting: str, constants: Constan
     if (info := files.describe(url)).type == pafs.FileType.NotFound:
         raise InputError(f"{setting} is {url}, which does not exist")
     if info.is_file:
-        found = iter([("", _version(info), info.size, ())])
+        found: Iterable[tuple[str, str, int, Constants]] = [("", _version(info), info.size, ())]
     else:
         found = _delta_files(url) if is_delta(url) else _folder_files(url)
     return [

@@ -80,8 +80,9 @@ def sections(section: Section, settings: LogSettings, rows: int, *, exact: bool 
 def _exact_cuts(section: Section, size: int) -> list[tuple[int, int]]:
     """Each is a place in bytes, and the number of lines before it."""
     split = delimited.splitter(section.header) if section.header else blocks.whole_lines
-    cuts, at = [], 0
-    for block in blocks.blocks(section, "utf-8", split, min(size // 4 + 1, 1 << 20)):  # type: ignore[misc]
+    cuts: list[tuple[int, int]] = []
+    at = 0
+    for block in blocks.blocks(section, "utf-8", split, min(size // 4 + 1, 1 << 20)):
         if at >= size * (len(cuts) + 1) and at < section.file.size - size // 2:
             cuts.append((at, block.first_line))
         at += len(block.data)

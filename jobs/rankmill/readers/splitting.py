@@ -22,7 +22,7 @@ class Split(NamedTuple):
 def split_records(delimiter: str, data: bytes, ended: bool) -> tuple[int, int, Split]:
     records, odd, lines = _scan(np.frombuffer(data, np.uint8), ord(delimiter), ended)
     length = int(records[-1, 0]) if len(records) else 0
-    return length, lines, Split(*records.T, odd[odd[:, 0] < length])
+    return length, lines, Split(records[:, 0], records[:, 1], records[:, 2], odd[odd[:, 0] < length])
 
 
 @njit(cache=True)

@@ -113,7 +113,7 @@ def _set_aside(sample: Sample, cleaned: Mapping[str, clean.Cleaned]) -> list[str
 
 
 def _accounts(sample: Sample, cleaned: Mapping[str, clean.Cleaned]) -> dict[str, dict[str, int]]:
-    accounts = {}
+    accounts: dict[str, dict[str, int]] = {}
     for log in (log for log in LOGS if sample.read[log]):
         quarantined = sum(rows for (own, _), rows in sample.set_aside.items() if own == log)
         own = cleaned.get(log) or clean.clean_entities(sample.logs[log], tables.ENTITY_KEY[log])

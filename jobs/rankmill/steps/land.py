@@ -58,7 +58,7 @@ def land(project: Project, cluster: Cluster) -> Landed:
     for setting, file in sorted(unread):
         if not any(entry.setting == setting and entry.rows for entry in entries):
             raise InputError(f"{file}: {UNREAD}")
-    schemas = {name: unify(ledger.schemas_by_file(entries, name)) for name in LOGS}
+    schemas: dict[str, pa.Schema] = {name: unify(ledger.schemas_by_file(entries, name)) for name in LOGS}
     landed = Landed(entries, schemas, incomplete[:_FILES_NAMED])
     if withdrawn := {entry.file for entry in gone} - {entry.file for entry in expired}:
         landed.notes.append(f"{len(withdrawn)} log files are gone, and their rows with them, such as {min(withdrawn)}")

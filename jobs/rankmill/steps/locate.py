@@ -41,7 +41,7 @@ def locate_logs(url: str, logs: dict[str, Any]) -> list[str]:
     """Adds the locations and format that `logs` lacks. Gives what was assumed."""
     entries = {} if files.describe(url).is_file or is_delta(url) else files.listing(url)
     stems = {name: squashed(name.partition(".")[0]) for name in sorted(entries) if not is_hidden(name)}
-    found = {}
+    found: dict[str, str] = {}
     for log, known in _NAMES.items():
         named = next(filter(None, ([n for n, stem in stems.items() if stem in (k, k[:-1])] for k in known)), [])
         if len(named) > 1 and log not in logs:
