@@ -64,6 +64,7 @@ def label_columns(top_grade: int) -> dict[str, pa.DataType]:
 # Added to events, a row per event, partitioned by the day of `ts`. Null where the event matches no exposure.
 CREDIT = {"credited_at": _TIME}
 
+POSITION_BELOW = "position is below {}"  # a quarantine reason that the gates and `check` look for
 # A row per unusable record, with the record as JSON. Its `ts` is its own, or else its neighbours'.
 QUARANTINE = pa.schema(
     {"log": _TEXT, "file": _TEXT, "row": pa.int64(), "reason": _TEXT, "record": _TEXT}

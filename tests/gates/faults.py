@@ -44,7 +44,7 @@ class Logs:
 class Fault:
     name: str
     kind: str  # the run that meets it
-    result: str  # "repaired", "quarantined", "blocked", or "refused" as bad input
+    result: str  # "repaired", "quarantined" or "blocked"
     says: tuple[str, ...]
     inject: Callable[[Logs], None]
 
@@ -246,7 +246,7 @@ def every_list_marked_as_shuffled(logs):
     logs.exposures["randomized"] = True
 
 
-@fault("hourly", "refused", "column text_score holds")
+@fault("hourly", "blocked", "text_score is not a number")
 def a_number_column_turns_to_text(logs):
     logs.exposures["text_score"] = "high"
 

@@ -24,10 +24,10 @@ def test_a_fault_is_repaired_quarantined_or_stopped_by_name(shop, spoil, fault):
 
     reply, status = shop.run(fault.kind), shop("status")
 
-    if fault.result in ("blocked", "refused"):
-        assert reply["exit_code"] == (3 if fault.result == "blocked" else 2), reply.get("reason")
+    if fault.result == "blocked":
+        assert reply["exit_code"] == 3, reply.get("reason")
         assert (status["champion"], len(status["versions"])) == (1, 1)
-        said = reply["reason"] if fault.result == "blocked" else reply["error"]
+        said = reply["reason"]
     else:
         assert reply["version"] == 2, reply["reason"]
         said = json.dumps(status["quarantine"])

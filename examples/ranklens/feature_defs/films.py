@@ -8,6 +8,8 @@ SO_FAR = {"window": "1d", "refresh": "live"}
 numbers = {name: f.item(name) for name in ("vote_avg", "runtime", "release_date")}
 numbers |= {name: f.log(f.item(name)) for name in ("vote_cnt", "popularity", "budget")}
 groups = {name: f.item(name) for name in ("genres", "tags", "actors", "director")}
+title, writer = f.words(f.item("title")), f.item("writer")
+era = f.bucket(numbers["release_date"], [3e8, 6.3e8, 9.5e8, 1.26e9])  # about 1980, 1990, 2000 and 2010
 
 
 def ctr(*keys, smoothing=10):
@@ -18,6 +20,18 @@ def lift(group):
     """The user's clicks on the film's group, over those that their own click rate and the group's would predict."""
     expected = f.count(shown, by=("user_id", group), **SO_FAR) * ctr("user_id") * ctr(group, smoothing=20) / ctr()
     return (f.count(clicks, by=("user_id", group), **SO_FAR) + 3) / (expected + 3)
+
+
+def keenness(group):
+    """The user's clicks on the film's group, over those that their own click rate would predict."""
+    expected = f.count(shown, by=("user_id", group), **SO_FAR) * ctr("user_id")
+    return (f.count(clicks, by=("user_id", group), **SO_FAR) + 2) / (expected + 2)
+
+
+def appeal(expected):
+    """The film's clicks, over the sum of those `expected` of each showing."""
+    total = f.sum(shown, f.fill(expected, 0.2), by="item_id", **SO_FAR)
+    return (f.count(clicks, by="item_id", **SO_FAR) + 2) / (total + 2)
 
 
 def leaning(number):
@@ -40,6 +54,15 @@ FEATURES = {
     "tags_likeness": f.list_similarity(groups["tags"]),
     "genres_likeness": f.list_similarity(groups["genres"]),
     "vote_cnt_z": f.list_zscore(numbers["vote_cnt"]),
+    "user_title_ctr": ctr("user_id", title, smoothing=5),
+    "user_title_clicks": f.count(clicks, by=("user_id", title), combine="max", **SO_FAR),
+    "user_writer_clicks": f.count(clicks, by=("user_id", writer), **SO_FAR),
+    "writer_ctr": ctr(writer, smoothing=20),
+    "user_tag_clicks": f.count(clicks, by=("user_id", groups["tags"]), combine="max", **SO_FAR),
+    "user_genre_clicks": f.count(clicks, by=("user_id", groups["genres"]), combine="mean", **SO_FAR),
+    "era_keenness": keenness(era),
+    "appeal_given_users": appeal(ctr("user_id")),
+    "appeal_given_rivals": appeal(0.2 * 0.2 / f.list_mean(ctr("item_id"))),
 }
 for name, number in numbers.items():
     FEATURES[name] = number
@@ -48,4 +71,5 @@ for name, number in numbers.items():
 for name, group in groups.items():
     FEATURES[f"{name}_ctr"] = ctr(group, smoothing=20)
     FEATURES[f"{name}_lift"] = lift(group)
+    FEATURES[f"{name}_keenness"] = keenness(group)
     FEATURES[f"user_{name}_ctr_z"] = f.list_zscore(ctr("user_id", group, smoothing=5))

@@ -111,11 +111,9 @@ class Evidence:
     def _is_a_rank(self, name: str) -> bool:
         steps = np.diff(as_numbers(self.rows[name]))[self.lists[1:] == self.lists[:-1]]
         return bool(
-
-                self.rows[name].type == pa.float64()
-                and np.count_nonzero(abs(steps) == 1) > 0.85 * len(steps) > 20
-                and (abs(np.nanmean(np.sign(steps))) > 0.8)
-
+            self.rows[name].type == pa.float64()
+            and np.count_nonzero(abs(steps) == 1) > 0.85 * len(steps) > 20
+            and (abs(np.nanmean(np.sign(steps))) > 0.8)
         )
 
     def _gives_away_outcome(self, places: np.ndarray, is_text: bool) -> bool:

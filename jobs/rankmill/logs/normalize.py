@@ -156,7 +156,7 @@ class _Conversion:
             found["position"] = pc.add(found["position"], pa.scalar(1 - first, pa.int32()))
             shown = columns.filled(found["shown"], True) if "shown" in found else True
             self.faults["position is missing"] &= shown
-            self.faults[f"position is below {first}"] = shown & (columns.filled(found["position"], 1) < 1)
+            self.faults[tables.POSITION_BELOW.format(first)] = shown & (columns.filled(found["position"], 1) < 1)
             if self.settings.outcomes and "request_id" not in found and "query" in found:
                 found["request_id"] = found["query"]  # keeps each outcome with its own list, where two share a time
         self.faults["ts is before 1970"] = columns.micros(found["ts"]) < 0

@@ -12,6 +12,7 @@ from rankmill.quality.history import Compared, History, least_share
 from rankmill.quality.periods import WHOLE_DAY, Periods
 from rankmill.quality.tallies import CONTEXT, Tally, named
 from rankmill.quality.volume import Gap, Volume
+from rankmill.tables import POSITION_BELOW
 from rankmill.times import format_time
 
 Place = tuple[int, int]  # in a grid of periods
@@ -60,7 +61,7 @@ def _comparisons(history: History, tally: Tally, settings: Settings) -> dict[str
         found.measure[graded > 2 * np.fmax.reduce(history.past(graded), axis=1)] = np.nan
     values = {kind: history.scale(*(tally[f"{part} {kind}"] for part in ("log", "square", "valued"))) for kind in kinds}
     nulls = {name: history.rise(tally[f"null {name}"], lists) for name in CONTEXT}
-    at_zero, versions = tally["reason exposures: position is below 1"], named(tally, "version ")
+    at_zero, versions = tally[f"reason exposures: {POSITION_BELOW.format(1)}"], named(tally, "version ")
     return {
         "position_zero_share": _share(at_zero, lists, "rows with a position below 1 to {:,.0f} lists"),
         "new_upstream_lists": Measure(

@@ -77,7 +77,7 @@ def evidence_of(sample: Sample, cleaned: Mapping[str, clean.Cleaned]) -> Evidenc
 def findings(sample: Sample, cleaned: Mapping[str, clean.Cleaned], settings: Settings) -> list[str]:
     """What in a sample would make for a poor model, or for none."""
     found = [*sample.incomplete, *_set_aside(sample, cleaned)]
-    if sample.set_aside["exposures", "position is below 1"]:
+    if sample.set_aside["exposures", tables.POSITION_BELOW.format(1)]:
         found.append("if positions count from 0, set logs.first_position = 0")
     exposures, events = cleaned["exposures"].rows, cleaned["events"].rows
     if (positives := np.count_nonzero(columns.filled(exposures["label"], 0))) < _FEW_POSITIVES:

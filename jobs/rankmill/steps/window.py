@@ -29,13 +29,13 @@ def choose_window(space: Workspace, run: Run, clean: dict[str, Table]) -> None:
     else:
         last_closed = min(run.end, run.closed_by - space.settings.labels.click_window)
         run.start, run.compare_from = last_closed - windows.append, last_closed - windows.append_compare
-        _choose_parent(space, run, clean["exposures"])
+        _choose_parent(space, run, clean["exposures"], clean["quarantine"])
     # Records whose file has no usable time at all lie in day 0.
     days = [0, *(day for day in days_between(run.start, run.end) if day)]
     run.quarantined = sum(part.rows for part in clean["quarantine"].parts(days))
 
 
-def _choose_parent(space: Workspace, run: Run, exposures: Table) -> None:
+def _choose_parent(space: Workspace, run: Run, exposures: Table, quarantine: Table) -> None:
     model, windows = space.settings.model, space.settings.windows
     if run.champion is None:
         return run.finish("skipped", "There is no champion to append to yet: a daily run makes the first.")
@@ -48,7 +48,9 @@ def _choose_parent(space: Workspace, run: Run, exposures: Table) -> None:
         return run.finish("skipped", "The label settings are not the champion's; appends resume after a daily run.")
     last_hour = Selection(run.end - HOUR, run.end, run.known_by)
     lists = sum(last_hour.map(space.cluster, "count lists", exposures, _count_lists, ["list_id"]))
-    if lists < windows.min_append_lists:
+    # An hour that quarantine has emptied is no quiet hour: it goes on to the gates, which say what is wrong.
+    unusable = sum(last_hour.map(space.cluster, "count quarantine", quarantine, len, []))
+    if max(lists, unusable) < windows.min_append_lists:
         return run.finish(
             "skipped",
             f"Too little to learn from: the hour before {format_time(run.end)} has {lists} lists, and an append "
