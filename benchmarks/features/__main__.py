@@ -116,12 +116,12 @@ def main() -> None:
     case = Case(args.rows)
     ours = case.full_build()
     report(f"rankmill, full build of {checksum(ours)[0]:,} rows", ours)
+    for change in (one_item_in_every_list, one_user_with_a_fifth) if args.skew else ():
+        report(f"  rankmill, {change.__name__.replace('_', ' ')}", Case(args.rows, change).full_build(), ours)
     for peer in args.peers:
         versus(peer, case.run(peer, args.limit), ours)
     if args.feast:
         versus("feast, lookups only", case.run("feast", args.limit, args.feast, snapshots=case.snapshots()), ours)
-    for change in (one_item_in_every_list, one_user_with_a_fifth) if args.skew else ():
-        report(f"  rankmill, {change.__name__.replace('_', ' ')}", Case(args.rows, change).full_build(), ours)
     if args.new_day:
         shutil.copytree(case.root / "next", case.root / "logs", dirs_exist_ok=True)
         days = [case.shop.opens // DAY + DAYS]
