@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import mlflow
 import pytest
 from pydantic import BaseModel
 
@@ -30,7 +31,8 @@ def tables(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-def test_python_examples_run(page, tmp_path, monkeypatch, shop):
+def test_python_examples_run(page, tmp_path, monkeypatch, request, shop):
+    request.addfinalizer(lambda: mlflow.set_tracking_uri(None))  # an example sets it, for the whole process
     monkeypatch.chdir(tmp_path)
     (tmp_path / "demo").symlink_to(shop.root)
     for block in blocks(page, "python"):
