@@ -2,14 +2,16 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: setup demo test lint lock bench-setup java
+.PHONY: setup neural demo test lint lock bench-setup java
 
 setup: java .venv/.compiled
 
 demo: setup
 	$(BIN)/rankmill demo demo
 
-test: setup
+neural: .venv/.neural
+
+test: setup neural
 	@sh scripts/ensure-test-tools.sh
 	$(BIN)/pytest -q --durations=10
 
@@ -19,11 +21,11 @@ lint: .venv/.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench-setup: setup
+bench-setup: setup neural
 	$(UV) pip install --quiet --python .venv --constraint requirements.lock --group bench
 
 lock: $(UV)
-	$(UV) pip compile --quiet pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
+	$(UV) pip compile --quiet pyproject.toml --extra airflow --group dev --universal --python-version 3.11 \
 		--generate-hashes --no-annotate --no-header --output-file requirements.lock
 
 java:
@@ -36,6 +38,11 @@ $(UV):
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv
 	$(UV) pip install --quiet --python .venv --no-deps --compile-bytecode --requirement requirements.lock
 	$(UV) pip install --quiet --python .venv --no-deps --editable .
+	@touch $@
+
+# With pip, whose configuration can name a CPU build of PyTorch. The demo and serving need none of this.
+.venv/.neural: .venv/.installed
+	$(PYTHON) -m pip --python $(BIN)/python install --quiet torch==2.13.0 onnx==1.24.0
 	@touch $@
 
 # Numba compiles each kernel on first use and keeps it; a tiny run does that now.

@@ -45,8 +45,8 @@ def replay(world: str) -> None:
             if not hour:
                 base = space.ranker(run.version)
             rows = with_truth(table, Selection(now, now + HOUR), root / "truth")
-            daily.append(true_ndcg(rows, base.scorer.score(rows)))
-            appended.append(true_ndcg(rows, space.ranker(space.registry.champion().number).scorer.score(rows)))
+            daily.append(true_ndcg(rows, base.score(rows)))
+            appended.append(true_ndcg(rows, space.ranker(space.registry.champion().number).score(rows)))
         alone, gain = np.concatenate(daily), np.concatenate(appended) - np.concatenate(daily)
         margin = 1.96 * gain.std() / np.sqrt(len(gain))
         print(

@@ -17,6 +17,7 @@ import numpy as np
 from benchmarks.worlds import CATEGORICAL, GAINS, NAMES, WORLDS, Traffic, World
 from rankmill.config.model import ModelSettings
 from rankmill.models import lambdamart
+from rankmill.models.ranker import Fitted
 from rankmill.ranking.lists import Lists
 
 SEED = 1000  # the defaults were tuned on seeds below 1000
@@ -25,7 +26,7 @@ SHOP = {"names": NAMES, "categorical": CATEGORICAL, "gains": GAINS, "settings": 
 fit, append = partial(lambdamart.fit, **SHOP), partial(lambdamart.append, **SHOP)
 
 
-def true_ndcg(fitted: lambdamart.Fitted, test: Traffic) -> float:
+def true_ndcg(fitted: Fitted, test: Traffic) -> float:
     return test.true_ndcg(np.asarray(lgb.Booster(model_str=fitted.model_text).predict(test.matrix)))
 
 
@@ -43,7 +44,7 @@ def replay(world_name: str, shifted: bool) -> None:
     lists, test = joined(month, world.traffic(5600).lists(curve)), world.traffic(2000)
     print(f"\n{world_name}, {'shifted' if shifted else 'calm'}")
 
-    def timed_fit(**options: int) -> tuple[lambdamart.Fitted, float]:
+    def timed_fit(**options: int) -> tuple[Fitted, float]:
         start = time.process_time()
         return fit(lists, **options), time.process_time() - start
 

@@ -20,7 +20,7 @@ from benchmarks.worlds import CATEGORICAL, CATEGORIES, GAINS, NAMES
 from rankmill.config.model import ModelSettings
 from rankmill.models import lambdamart
 from rankmill.models.lambdamart_params import booster_params
-from rankmill.models.lambdamart_stopping import CHECK_EVERY, EarlyStopping
+from rankmill.models.stopping import CHECK_EVERY, EarlyStopping
 from rankmill.ranking.lists import Lists
 
 DEFAULTS = ModelSettings()

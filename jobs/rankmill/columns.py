@@ -1,16 +1,19 @@
 """Columns as the kernels see them: float64 with NaN for null, or codes into an Arrow array."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, TypeVar, cast
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numba import njit
 
 from rankmill.times import SECOND
 
 TIMESTAMP = pa.timestamp("us", "UTC")
 TEXT = pa.dictionary(pa.int32(), pa.string())
+_INT64, _FLOAT64, _STRING, _LIST = pa.int64(), pa.float64(), pa.string(), pa.list_(pa.string())
+Value = TypeVar("Value")
 
 
 class Coded(NamedTuple):
@@ -21,7 +24,49 @@ class Coded(NamedTuple):
 
     def spread(self, per_value: np.ndarray, null: float) -> np.ndarray:
         """Turns a result per value into a result per row."""
-        return np.append(per_value, np.array([null], per_value.dtype))[self.codes]
+        return spread(self.codes, per_value, null)
+
+
+class Interned(Coded):
+    """Its values are shared with other columns, and so is what is worked out from them. Each text is there once."""
+
+    memo: dict[Hashable, Any]
+
+    def of(self, codes: np.ndarray) -> "Interned":
+        column = tuple.__new__(Interned, (codes, self[1]))
+        column.memo = self.memo
+        return column
+
+
+def intern(column: Coded) -> Interned:
+    interned = Interned(*column)
+    interned.memo = {}
+    return interned
+
+
+def from_values(column: Coded, key: Hashable, compute: Callable[[pa.Array], Value]) -> Value:
+    """`compute(column.values)`, only once for an interned column."""
+    if type(column) is not Interned:
+        return compute(column.values)
+    if (found := column.memo.get(key)) is None:
+        found = column.memo[key] = compute(column.values)
+    return found
+
+
+def mapped(column: Coded, key: Hashable, compute: Callable[[pa.Array], np.ndarray], null: float) -> np.ndarray:
+    """A result per row, from one per value."""
+    return from_values(column, key, lambda values: _padded(compute(values), null)).take(column.codes)
+
+
+def spread(codes: np.ndarray, per_value: np.ndarray, null: float) -> np.ndarray:
+    """`per_value[codes]`, with `null` for a code of -1."""
+    return _padded(per_value, null).take(codes)
+
+
+def _padded(per_value: np.ndarray, null: float) -> np.ndarray:
+    padded = np.empty(len(per_value) + 1, per_value.dtype)
+    padded[:-1], padded[-1] = per_value, null
+    return padded
 
 
 Column = np.ndarray | Coded
@@ -41,11 +86,12 @@ def whole(array: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 def filled(array: pa.Array | pa.ChunkedArray, null: float | bool) -> np.ndarray:
     array = whole(array)
-    return (array.fill_null(null) if array.null_count else array).to_numpy(zero_copy_only=False)
+    return (array.fill_null(null) if array.null_count else array).to_numpy(False)
 
 
 def micros(array: pa.Array | pa.ChunkedArray, null: int = 0) -> np.ndarray:
-    return filled(array.cast(pa.int64()), null)
+    array = whole(array)
+    return filled(array.view(_INT64) if array.type.id == TIMESTAMP.id else array.cast(_INT64), null)
 
 
 def timestamps(values: np.ndarray, missing: np.ndarray | None = None) -> pa.Array:
@@ -70,14 +116,16 @@ def to_arrow(column: Coded) -> pa.Array:
 
 
 def is_text(column: Column) -> bool:
-    return isinstance(column, Coded) and pa.types.is_string(column.values.type)
+    return isinstance(column, Coded) and column.values.type.id == _STRING.id
 
 
 def is_list(column: Column) -> bool:
-    return isinstance(column, Coded) and pa.types.is_list(column.values.type)
+    return isinstance(column, Coded) and column.values.type.id == _LIST.id
 
 
 def take(column: AnyColumn, rows: np.ndarray) -> AnyColumn:
+    if isinstance(column, Interned):
+        return cast(AnyColumn, column.of(column.codes[rows]))
     return cast(AnyColumn, Coded(column.codes[rows], column.values) if isinstance(column, Coded) else column[rows])
 
 
@@ -92,6 +140,7 @@ def concat(parts: Sequence[Column]) -> Column:
 
 def used_only(column: Coded) -> Coded:
     """Drops the values that no row refers to."""
+    column = narrow(column) if type(column) is Interned else column
     used = np.zeros(len(column.values) + 1, np.bool_)
     used[column.codes] = True
     used = used[:-1]
@@ -104,26 +153,50 @@ def numbers(column: Column) -> np.ndarray:
     """Times count as seconds since 1970, and infinities as null."""
     if not isinstance(column, Coded):
         return column
-    values, unit = column.values, 1
-    if is_text(column) or is_list(column):
+    if type(column) is Interned:
+        return mapped(column, "numbers", lambda values: numbers(from_arrow(values)), np.nan)
+    values, kind = column.values, column.values.type.id
+    if kind == TIMESTAMP.id:
+        return _finite(column.codes, values.view(_INT64).to_numpy(False), SECOND)
+    if kind in (_STRING.id, _LIST.id):
         raise TypeError(f"it needs numbers, and is given {'text' if is_text(column) else 'lists'}")
-    if pa.types.is_timestamp(values.type):
-        values, unit = values.cast(pa.int64()), SECOND
-    floats = filled(values.cast(pa.float64(), safe=False), np.nan) / unit
-    floats[np.isinf(floats)] = np.nan
-    return column.spread(floats, np.nan)
+    return _finite(column.codes, (values if kind == _FLOAT64.id else values.cast(_FLOAT64, False)).to_numpy(False), 1)
+
+
+@njit(cache=True)
+def _finite(codes: np.ndarray, values: np.ndarray, unit: int) -> np.ndarray:
+    found = np.full(len(codes), np.nan)
+    for row, code in enumerate(codes):
+        if code >= 0 and abs(values[code]) < np.inf:
+            found[row] = values[code] / unit
+    return found
+
+
+def narrow(column: Coded) -> Coded:
+    """For a few rows of a long dictionary, so that what is done per value costs no more than the rows do."""
+    if len(column.values) <= 4 * len(column.codes) + 256:
+        return column
+    null = column.codes < 0
+    rows = np.arange(len(null), dtype=np.int32)
+    rows[null] = -1
+    return Coded(rows, column.values.take(pa.array(np.maximum(column.codes, 0))))
 
 
 def text(column: Column | pa.Array | pa.ChunkedArray) -> Coded:
     """The column as text, where equal rows have equal codes."""
+    if type(column) is Interned and column.values.type.id == _STRING.id:
+        return column
     if isinstance(column, pa.Array | pa.ChunkedArray):
         column = from_arrow(column)
     elif not isinstance(column, Coded):
         column = from_arrow(pa.array(column + 0.0, from_pandas=True))  # -0.0 + 0.0 is 0.0
     if is_list(column):
         raise TypeError("it needs single values, and is given lists")
-    distinct = pc.dictionary_encode(column.values)
-    return Coded(column.spread(filled(distinct.indices, -1), -1), distinct.dictionary.cast(pa.string()))
+    column = narrow(column) if type(column) is Interned else column
+    distinct = column.values.dictionary_encode()
+    if is_text(column) and len(words := distinct.dictionary) == len(column.values):
+        return Coded(column.codes.astype(np.int32, copy=False), words)
+    return Coded(column.spread(filled(distinct.indices, -1), -1), distinct.dictionary.cast(_STRING))
 
 
 class Ragged(NamedTuple):

@@ -13,6 +13,14 @@ class InputError(RankmillError):
     """A log file cannot be used."""
 
 
+class RequestError(RankmillError, ValueError):
+    """A request to the reranker is malformed or too large. `status` is its HTTP status."""
+
+    def __init__(self, message: str, status: int = 422) -> None:
+        super().__init__(message)
+        self.status = status
+
+
 class StoreError(RankmillError):
     """The tables or the model registry cannot be read or written."""
 

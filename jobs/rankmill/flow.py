@@ -12,11 +12,17 @@ class Step(NamedTuple):
     doc: str
 
 
+_CANARY = Step("canary", True, "Ramps, holds, promotes or rolls back the canary, if there is one.")
 STEPS = (
     Step("ingest", True, "Reads new log files, updates the clean tables, and fixes the run's window and parent."),
     Step("check_logs", True, "Runs the Great Expectations gates on the clean logs."),
     Step("build", True, "Computes features, as of each list's cutoff, for the days whose inputs changed."),
-    Step("assemble", True, "Estimates propensities, writes the training set and its checksums, and gates it."),
-    Step("train", True, "Checks group order, fits LightGBM, compares with the champion and registers in MLflow."),
+    Step("assemble", True, "Gates the features and parity, publishes the snapshot, and writes the training set."),
+    Step("train", True, "Checks group order, fits the model, compares with the champion and registers in MLflow."),
     Step("promote", False, "Moves the champion alias, if the model was accepted and the champion is still the same."),
 )
+
+
+def steps_under(policy: str) -> tuple[Step, ...]:
+    """The canary comes first, so that one that does harm is rolled back even when that harm fails a gate."""
+    return (_CANARY, *STEPS) if policy == "canary" else STEPS

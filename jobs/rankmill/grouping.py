@@ -56,11 +56,11 @@ def sort_within(groups: np.ndarray, count: int, *keys: np.ndarray) -> tuple[np.n
     stacked = np.empty((len(keys), len(groups)), np.int64)
     for row, key in zip(stacked, keys, strict=True):
         row[:] = key
-    return _sort_within(groups.astype(np.int64), count, stacked)
+    return sort_by_keys(groups.astype(np.int64), count, stacked)
 
 
 @njit(cache=True)
-def _sort_within(groups: np.ndarray, count: int, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def sort_by_keys(groups: np.ndarray, count: int, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     starts = np.zeros(count + 2, np.int64)
     for group in groups:
         starts[group + 2] += 1

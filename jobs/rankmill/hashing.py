@@ -9,6 +9,8 @@ from numba import njit
 
 from rankmill import columns, grouping
 
+_LARGE = (pa.large_binary().id, pa.large_string().id)
+
 
 def digest(*facts: object) -> str:
     """Sixteen hex digits for any JSON value."""
@@ -36,25 +38,25 @@ def _combine(hashes: np.ndarray, more: np.ndarray) -> np.ndarray:
 
 def byte_layout(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """The offsets and bytes of a text or binary array."""
-    strings = strings.cast(pa.large_binary())
     _, offsets, data = strings.buffers()
-    bounds = np.frombuffer(offsets or bytes(8), np.int64)[strings.offset :][: len(strings) + 1]
-    return bounds, np.frombuffer(data or b"", np.uint8)
+    width, first = np.int64 if strings.type.id in _LARGE else np.int32, strings.offset
+    bounds = np.frombuffer(offsets or bytes(8), width)[first : first + len(strings) + 1].astype(np.int64, copy=False)
+    return read_only(bounds), read_only(np.frombuffer(data or b"", np.uint8))
 
 
 def hash_strings(strings: pa.Array) -> np.ndarray:
-    return _hash_strings(*map(read_only, byte_layout(strings)))
+    return hash_bytes(*byte_layout(strings))
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
     """Numba compiles once per kind of array; this makes arrays from memory and from files the same kind."""
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 
-@njit(cache=True)
-def _hash_strings(offsets: np.ndarray, data: np.ndarray) -> np.ndarray:
+@njit(cache=True, nogil=True)
+def hash_bytes(offsets: np.ndarray, data: np.ndarray) -> np.ndarray:
     hashes = np.empty(len(offsets) - 1, np.uint64)
     for row in range(len(hashes)):
         bits = np.uint64(0xCBF29CE484222325)  # FNV-1a

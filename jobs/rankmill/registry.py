@@ -15,15 +15,16 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from pydantic import BaseModel
 from sqlalchemy.exc import SQLAlchemyError
 
-from rankmill.errors import ConfigError, RankmillError, StoreError
+from rankmill.errors import ConfigError, StoreError
 from rankmill.project import Project
 from rankmill.times import format_time, parse_time
 
 Loaded = TypeVar("Loaded")
 
-CHAMPION = "champion"
+CHAMPION, CANARY, CHALLENGER = "champion", "canary", "challenger"
 _HISTORY_TAG, _AUTOMATIC_TAG = "champion_history", "last_promoted_by_a_run"
 _HISTORY_LENGTH = 200
 
@@ -33,17 +34,19 @@ class Version:
     """A registered model, as its tags describe it."""
 
     number: int
-    kind: str  # "daily" or "hourly"
+    kind: str  # "daily", "hourly" or "distilled"
     cutoff: int  # it knows nothing from this time on
     trees: int
     parent: int | None
     base: int | None  # the daily model that an append descends from
     compared_with: int | None
     key: str  # the same for the same data and settings
-    status: str  # "accepted" until promotion is settled; then an outcome, or "rolled_back"
+    status: str  # "accepted" until promotion is settled; then an outcome, "canary" or "rolled_back"
     reason: str
     run_id: str = ""
     created: int = 0
+    model: str = "lambdamart"
+    teacher: int | None = None
 
     def tags(self) -> dict[str, str]:
         values = vars(self) | {"cutoff": format_time(self.cutoff)}
@@ -56,7 +59,8 @@ class Version:
     @classmethod
     def of(cls, stored: Any) -> "Version":
         tags = stored.tags
-        parent, base, compared_with = (int(tags[n]) if n in tags else None for n in ("parent", "base", "compared_with"))
+        related = ("parent", "base", "compared_with", "teacher")
+        parent, base, compared_with, teacher = (int(tags[name]) if name in tags else None for name in related)
         return cls(
             int(stored.version),
             tags.get("kind", "foreign"),
@@ -70,7 +74,19 @@ class Version:
             tags.get("reason", ""),
             stored.run_id,
             stored.creation_timestamp * 1000,
+            tags.get("model", "lambdamart"),
+            teacher,
         )
+
+
+class Canary(BaseModel):
+    """A version that serves a share of the users, to be judged against the champion."""
+
+    version: int
+    champion: int
+    share: float
+    began: int
+    stage_began: int
 
 
 class Registry:
@@ -113,6 +129,45 @@ class Registry:
             model = self._model()
         return {alias: int(number) for alias, number in model.aliases.items()} if model else {}
 
+    def serving(self) -> tuple[int | None, Canary | None]:
+        """The champion and the canary, at one moment. A canary ends when either alias is moved."""
+        with self._reaching():
+            model = self._model()
+        if model is None or CHAMPION not in model.aliases:
+            return None, None
+        champion, aliased = int(model.aliases[CHAMPION]), int(model.aliases.get(CANARY, 0))
+        canary = Canary.model_validate_json(model.tags[CANARY]) if aliased and CANARY in model.tags else None
+        return champion, canary if canary and (canary.version, canary.champion) == (aliased, champion) else None
+
+    def set_canary(self, canary: Canary | None) -> None:
+        """Call it while holding the promotion lock."""
+        with self._reaching("written to"):
+            if canary:
+                self.client.set_registered_model_tag(self.name, CANARY, canary.model_dump_json())
+                self.client.set_registered_model_alias(self.name, CANARY, str(canary.version))
+            elif (model := self._model()) and CANARY in model.tags:
+                self.client.delete_registered_model_alias(self.name, CANARY)
+                self.client.delete_registered_model_tag(self.name, CANARY)
+
+    def named(self, given: str | int) -> int:
+        """A version's number, an alias, or MLflow's own `models:/NAME/3` or `models:/NAME@alias`.
+
+        Unless it is an alias, "challenger" is the newest version that is on trial, or else newer than the champion.
+        """
+        name = str(given).removeprefix(f"models:/{self.name}").lstrip("/@")
+        if name.removeprefix("v").isdecimal():
+            return int(name.removeprefix("v"))
+        aliases = self.aliases()
+        if name == CHALLENGER and name not in aliases:
+            for statuses in (("awaiting_review", CANARY), ("rejected", "as_of")):
+                found = [version.number for status in statuses for version in self.versions(status=status)]
+                least = aliases.get(CHAMPION, 0) if "rejected" in statuses else 0
+                if found := [number for number in found if number > least and number != aliases.get(CHAMPION)]:
+                    return max(found)
+        if name not in aliases:
+            raise ConfigError(f"{self.name} has no {name}: run `rankmill daily`, or name a version")
+        return aliases[name]
+
     def get(self, number: int) -> Version:
         with self._reaching():
             try:
@@ -138,7 +193,7 @@ class Registry:
         """The version comes into being last, whole, so a run that dies leaves none behind."""
         with self._reaching("written to"):
             run_id = self.log_run(f"{version.kind} {format_time(version.cutoff)}", version.tags(), metrics, params)
-            self.client.log_artifacts(run_id, str(artifacts))
+            self.log_files(run_id, artifacts)
             source = f"{self.client.get_run(run_id).info.artifact_uri}/model"
             with self._project.lock("registry"):
                 if same := self.versions(key=version.key):  # a run beside this one was quicker
@@ -158,6 +213,10 @@ class Registry:
             run_id = self.client.create_run(self._experiment(), tags=dict(tags), run_name=name).info.run_id
             self.log_results(run_id, metrics, params)
             return run_id
+
+    def log_files(self, run_id: str, folder: Path) -> None:
+        with self._reaching("written to"):
+            self.client.log_artifacts(run_id, str(folder))
 
     def log_results(self, run_id: str, metrics: Mapping[str, float], params: Mapping[str, object]) -> None:
         now = int(time.time() * 1000)
@@ -183,7 +242,7 @@ class Registry:
         try:
             with TemporaryDirectory() as folder:
                 return read(Path(self.client.download_artifacts(version.run_id, artifact, folder)))
-        except (MlflowException, OSError, ValueError, RankmillError) as error:
+        except Exception as error:  # each library that reads a part has errors of its own
             raise StoreError(f"the files of {self.name} version {version.number} cannot be read: {error}") from error
 
     def metrics(self, version: Version) -> dict[str, float]:

@@ -75,6 +75,20 @@ QUARANTINE = pa.schema(
 CARRIED = ("list_id", "list_ts", "closes_at", "session_id", "item_id", "position", "ts")
 # Copied too, under these names, which leave "query" or "device" free for a feature. Null where they are not logged.
 CONTEXT = {"list_query": _TEXT, "list_segment": _TEXT, "list_upstream_version": _TEXT, "list_randomized": pa.bool_()}
+CONTEXT |= {"list_upstream_score": pa.float64()}
+
+# What the reranker logs beside the contract's columns and the request's own.
+SERVED = {
+    "pinned": pa.float64(),  # 1 where a rule placed the item, or it was past the cut, so that no model scored it
+    "served_score": pa.float64(),
+    "served_fallback": _TEXT,  # why the list is in upstream order
+    "model_version": pa.float64(),
+    "arm": _TEXT,
+    "canary_version": pa.float64(),
+    "canary_share": pa.float64(),
+    "shadow_version": pa.float64(),
+    "shadow_position": pa.float64(),
+}
 
 PARTITION = "day"
 # Logged columns with these names are kept as `logged_<name>`.
@@ -108,6 +122,13 @@ def known_at(rows: pa.Table) -> np.ndarray:
 
 def flag(rows: pa.Table, name: str, default: bool) -> np.ndarray:
     return filled(rows[name], default) if name in rows.schema.names else np.full(len(rows), default)
+
+
+def is_pinned(rows: pa.Table) -> np.ndarray:
+    """Such rows count as exposures and take credit, but are no part of the list that a model sees."""
+    if "pinned" not in rows.schema.names or rows["pinned"].type != SERVED["pinned"]:
+        return np.zeros(len(rows), np.bool_)
+    return filled(rows["pinned"], 0) > 0
 
 
 def optional_text(rows: pa.Table, name: str) -> Coded:

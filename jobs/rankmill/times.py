@@ -32,7 +32,7 @@ def parse_time(text: str, zone: str = "UTC") -> int:
         moment = datetime.fromisoformat(text)
     except ValueError:
         raise ValueError(f"{text!r} is not an ISO 8601 time, like 2027-01-02 or 2027-01-02T09:00:00Z") from None
-    return (moment.replace(tzinfo=moment.tzinfo or ZoneInfo(zone)) - _EPOCH) // timedelta(microseconds=1)
+    return ((moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(zone))) - _EPOCH) // timedelta.resolution
 
 
 def format_time(micros: int) -> str:

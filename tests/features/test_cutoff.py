@@ -53,8 +53,8 @@ def test_keys_that_would_run_together_stay_apart(tmp_path):
 
 
 def test_keys_with_equal_hashes_never_match(monkeypatch):
-    true_hash = hashing.hash_strings
-    monkeypatch.setattr(hashing, "hash_strings", lambda strings: true_hash(strings) % np.uint64(3))
+    true_hash = hashing.hash_bytes
+    monkeypatch.setattr(hashing, "hash_bytes", lambda *names: true_hash(*names) % np.uint64(3))
     asked, stored = (
         key_rows([columns.text(pa.array(map(str, numbers)))], np.arange(len(numbers))).keys
         for numbers in (range(0, 200, 2), range(0, 200, 3))

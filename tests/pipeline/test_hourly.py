@@ -4,12 +4,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rankmill.models.ranker import Ranker
-from rankmill.models.scorer import encode
+from rankmill.models.scorer import TreeScorer, encode
 from rankmill.registry import Registry
 from rankmill.times import HOUR, format_time
 
 # Whether an append happens to win on a small holdout is not what most of these tests are about.
 LENIENT = ("promotion.confidence=1", "promotion.max_ndcg_drop=1", "promotion.max_order_value_drop=1")
+
+
+def booster(ranker):
+    return TreeScorer(ranker.model_text).booster
 
 
 def ranker(shop, number):
@@ -18,7 +22,7 @@ def ranker(shop, number):
 
 
 def test_appends_chain_and_start_again_from_the_base_at_the_budget(shop):
-    base_trees = ranker(shop, 1).scorer.booster.num_trees()
+    base_trees = booster(ranker(shop, 1)).num_trees()
     settings = (*LENIENT, f"model.trees={base_trees}", f"model.tree_budget={base_trees + 12}")
     replies = []
     for _ in range(3):
@@ -29,7 +33,7 @@ def test_appends_chain_and_start_again_from_the_base_at_the_budget(shop):
         ("promoted", 3, 2),
         ("promoted", 4, 1),
     ]
-    assert [r["trees"] for r in replies] == [ranker(shop, n).scorer.booster.num_trees() for n in (2, 3, 4)]
+    assert [r["trees"] for r in replies] == [booster(ranker(shop, n)).num_trees() for n in (2, 3, 4)]
     assert [r["trees"] - base_trees for r in replies] == [6, 12, 6]
     assert replies[2]["lists"] >= replies[1]["lists"]
     again = shop.run("hourly", *settings)
@@ -54,10 +58,10 @@ def test_an_hour_that_lacks_a_category_leaves_the_parents_scores_as_they_were(sh
     rows, child = pq.read_table(out), ranker(shop, 2)
     assert absent in rows["category"].to_pylist()
     assert child.card == parent.card
-    count = parent.scorer.booster.num_trees()
-    by_old_trees = child.scorer.booster.predict(encode(rows, child.card.inputs), num_iteration=count)
-    assert np.array_equal(by_old_trees, parent.scorer.score(rows))
-    assert not np.array_equal(child.scorer.score(rows), by_old_trees)
+    count = booster(parent).num_trees()
+    by_old_trees = booster(child).predict(encode(rows, child.card.inputs), num_iteration=count)
+    assert np.array_equal(by_old_trees, parent.score(rows))
+    assert not np.array_equal(child.score(rows), by_old_trees)
 
 
 def test_a_four_row_hour_is_skipped_with_the_reason(shop):

@@ -110,6 +110,7 @@ def call(project: Project, launch: Callable[[list[str]], None], arguments: Seque
 
 def headline(run: dict[str, Any]) -> str:
     outcome = "Registered" if run["outcome"] == "as_of" else run["outcome"].replace("_", " ").capitalize()
+    outcome = "Canary" if run["canary"] else outcome
     return f"Version {run['version']}. {outcome}: {run['reason']}" if run["version"] else f"{outcome}: {run['reason']}"
 
 

@@ -16,7 +16,7 @@ from rankmill.airflow.commands import dag_id_of, overrides
 from rankmill.airflow.intervals import interval_of, is_backfill, span, written
 from rankmill.airflow.tasks import Approval, Command, PythonTask, SparkTask
 from rankmill.airflow.waits import WaitForLogs, WaitForRetrain
-from rankmill.flow import STEPS, Kind, Step
+from rankmill.flow import STEPS, Kind, Step, steps_under
 from rankmill.project import Project
 from rankmill.times import format_duration
 
@@ -110,7 +110,7 @@ def _pipeline(project: Project, kind: Kind, options: dict[str, Any]) -> DAG:
         )
         # Rebuilds take turns at the tables anyway; this way those that wait hold no worker.
         rebuild = SparkTask(task_id="rebuild", command=rebuilding, max_active_tis_per_dag=1, doc_md=texts.REBUILD)
-        steps = [_step(project, kind, step) for step in STEPS]
+        steps = [_step(project, kind, step) for step in steps_under(project.settings.promotion.policy)]
         request_review = TriggerDagRunOperator(
             task_id="request_review",
             trigger_dag_id=dag_id_of(project, "review"),
@@ -149,11 +149,12 @@ def _step(project: Project, kind: Kind, step: Step) -> Any:
             *([f"--at={written(interval.cutoff)}"] if interval else []),
         ]
 
+    first = steps_under(project.settings.promotion.policy)[0]
     going = "awaiting_review" if step == STEPS[-1] else None
     return (SparkTask if step.uses_spark else PythonTask)(
         task_id=step.name,
-        command=Command(project, arguments, lambda _, values: values["outcome"] == going),
-        trigger_rule="none_failed_min_one_success" if step == STEPS[0] else "all_success",
+        command=Command(project, arguments, lambda _, values: values["outcome"] == going and not values["canary"]),
+        trigger_rule="none_failed_min_one_success" if step == first else "all_success",
         doc_md=step.doc,
     )
 

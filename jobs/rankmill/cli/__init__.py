@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from rankmill.cli import data, models, projects, runs, services
+from rankmill.cli import data, models, projects, runs, services, serving, trials
 from rankmill.cli.common import Commands, Reply
 from rankmill.errors import RankmillError, may_pass
 
@@ -20,7 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     commands = Commands(subparsers)
-    for module in (projects, runs, data, models, services):
+    for module in (projects, runs, data, models, trials, serving, services):
         module.add_commands(commands)
     for command in subparsers.choices.values():
         # For Airflow, since spark-submit mixes standard output with everything else.

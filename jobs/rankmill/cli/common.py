@@ -34,9 +34,11 @@ class Commands:
         return parser
 
 
-def add_range(parser: ArgumentParser) -> None:
-    parser.add_argument("--from", dest="start", required=True, metavar="T", help="the first time included (ISO 8601)")
-    parser.add_argument("--to", dest="end", required=True, metavar="T", help="the first time left out")
+def add_range(parser: ArgumentParser, *, required: bool = True) -> None:
+    parser.add_argument(
+        "--from", dest="start", required=required, metavar="T", help="the first time included (ISO 8601)"
+    )
+    parser.add_argument("--to", dest="end", required=required, metavar="T", help="the first time left out")
 
 
 def project_of(args: Namespace) -> "Project":
@@ -60,6 +62,8 @@ def time_of(text: str, option: str, project: "Project") -> int:
 
 
 def range_of(args: Namespace, project: "Project") -> tuple[int, int]:
+    if args.start is None or args.end is None:
+        raise ConfigError("give both --from and --to, or neither")
     start, end = time_of(args.start, "--from", project), time_of(args.end, "--to", project)
     if start >= end:
         raise ConfigError(f"--from {args.start} must be before --to {args.end}")

@@ -1,8 +1,8 @@
-"""Commands about registered models: status, promote, rollback, tune."""
+"""Commands about registered models: status, promote, rollback."""
 
 from argparse import Namespace
 
-from rankmill.cli.common import Commands, Reply, grid, project_of, time_of, workspace_of
+from rankmill.cli.common import Commands, Reply, grid, project_of
 
 _VERSIONS_SHOWN = 12
 
@@ -11,10 +11,7 @@ def add_commands(commands: Commands) -> None:
     commands.add("status", _status, "show the champion, the versions and what became of the logs' rows")
     parser = commands.add("promote", _promote, "make a version the champion")
     parser.add_argument("version", type=int, metavar="V")
-    commands.add("rollback", _rollback, "restore the previous champion")
-    parser = commands.add("tune", _tune, "search LightGBM's parameters on the time split, as nested MLflow runs")
-    parser.add_argument("--trials", type=int, default=20, metavar="N", help="how many settings to try (default: 20)")
-    parser.add_argument("--at", metavar="T", help="use the training set of a daily run at this time")
+    commands.add("rollback", _rollback, "withdraw the canary, or else restore the previous champion")
 
 
 def _status(args: Namespace) -> Reply:
@@ -24,8 +21,12 @@ def _status(args: Namespace) -> Reply:
     found = status(project)
     champion = f"version {found['champion']}" if found["champion"] else "none yet; `rankmill daily` trains the first"
     lines = [f"Model {found['model']} in MLflow at {found['tracking_uri']}", f"Champion: {champion}"]
+    if canary := found["canary"]:
+        lines.append(f"Canary: version {canary['version']}, for {canary['share']:.0%} of the users")
+    if snapshot := found["snapshot"]:
+        lines.append(f"Snapshot: {snapshot['version']}, to {snapshot['until']}")
     if versions := found["versions"]:
-        names = ("version", "kind", "cutoff", "parent", "trees", "status")
+        names = ("version", "kind", "model", "cutoff", "parent", "trees", "status")
         shown = [v for v in versions[:-_VERSIONS_SHOWN] if v["version"] == found["champion"]] + versions[
             -_VERSIONS_SHOWN:
         ]
@@ -63,19 +64,5 @@ def _rollback(args: Namespace) -> Reply:
     withdrawn, restored = roll_back(project)
     return Reply(
         {"champion": restored.number, "rolled_back": withdrawn.number},
-        f"Version {withdrawn.number} is withdrawn, and version {restored.number} is the champion again.",
+        f"Version {withdrawn.number} is withdrawn, and version {restored.number} serves all users again.",
     )
-
-
-def _tune(args: Namespace) -> Reply:
-    space = workspace_of(args)
-    at = time_of(args.at, "--at", space.project) if args.at else None
-    from rankmill.cli.runs import reply_to
-    from rankmill.steps.tune import tune
-
-    run, tuned = tune(space, at, args.trials)
-    if tuned is None:
-        return reply_to(run)
-    figures = f"validation NDCG@10 {tuned.best_score:.4f}, against {tuned.current_score:.4f} with today's settings"
-    advice = f"To use it, put this in rankmill.toml:\n\n{tuned.toml}" if tuned.best else "No trial did better."
-    return Reply(vars(tuned), f"Best of {tuned.trials} trials: {figures}.\n{advice}")

@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rankmill.cli.common import Commands, Reply, add_range, grid, printable, project_of, range_of, time_of, workspace_of
-from rankmill.flow import STEPS, Kind
+from rankmill.flow import Kind, steps_under
 from rankmill.times import format_time
 
 if TYPE_CHECKING:
@@ -22,12 +22,18 @@ def add_commands(commands: Commands) -> None:
         parser = commands.add(kind, partial(_run, kind), f"{summary}, and promote the model if it passes")
         parser.add_argument("--at", metavar="T", help=_AT_HELP)
 
+    parser = commands.add(
+        "distill", _distill, "fit a few trees to a version's scores, and register them like any model"
+    )
+    parser.add_argument("--teacher", default="champion", metavar="M", help="a version or an alias (default: champion)")
+    parser.add_argument("--at", metavar="T", help=_AT_HELP)
+
     parser = commands.add("backfill", _backfill, "rebuild a range of days; never moves the champion")
     add_range(parser)
     parser.add_argument("--train", action="store_true", help="also register a model as of each day's end")
 
     parser = commands.add("step", _step, "run one step of a run, as Airflow does")
-    parser.add_argument("name", choices=[step.name for step in STEPS])
+    parser.add_argument("name", choices=[step.name for step in steps_under("canary")])
     parser.add_argument("--kind", choices=list(summaries), required=True)
     parser.add_argument("--run-id", required=True, help="the same for all steps of one run")
     parser.add_argument("--at", metavar="T", help=_AT_HELP)
@@ -48,6 +54,16 @@ def _run(kind: Kind, args: Namespace) -> Reply:
     from rankmill.steps.pipeline import run_all
 
     return reply_to(run_all(space, kind, at))
+
+
+def _distill(args: Namespace) -> Reply:
+    space = workspace_of(args)
+    at = time_of(args.at, "--at", space.project) if args.at else None
+    from rankmill.steps.pipeline import run_all
+
+    teacher = space.registry.named(args.teacher)
+    space.ranker(teacher)  # one that cannot be loaded is reported before any work
+    return reply_to(run_all(space, "daily", at, teacher=teacher))
 
 
 def _step(args: Namespace) -> Reply:
@@ -101,17 +117,21 @@ def _backfill(args: Namespace) -> Reply:
 
 
 def reply_to(run: "Run") -> Reply:
-    values: dict[str, Any] = run.model_dump(include={*_REPORTED, "kind", "notes"}) | {"cutoff": format_time(run.end)}
+    values: dict[str, Any] = run.model_dump(include={*_REPORTED, "kind", "notes", "snapshot", "canary", "teacher"}) | {
+        "cutoff": format_time(run.end)
+    }
     return Reply(values, describe(run), BLOCKED if run.outcome == "blocked" else 0)
 
 
 def describe(run: "Run") -> str:
     outcome = (run.outcome or "under way").replace("_", " ")
-    lines = [f"{run.kind.capitalize()} run to {format_time(run.end)}: {outcome}"]
+    title = "Distillation" if run.teacher else f"{run.kind.capitalize()} run"
+    lines = [f"{title} to {format_time(run.end)}: {'canary' if run.canary else outcome}"]
     facts: list[tuple[str, str]] = []
     if run.version:
         parent = f", appended to version {run.parent}" if run.parent else ""
-        facts.append(("model", f"version {run.version}, {run.trees} trees{parent}"))
+        parent = f", taught by version {run.teacher}" if run.teacher else parent
+        facts.append(("model", f"version {run.version}, {f'{run.trees} trees' if run.trees else 'a network'}{parent}"))
     if run.lists or run.quarantined:
         facts.append(("data", f"{run.lists:,} lists, {run.rows:,} rows; {run.quarantined:,} records quarantined"))
     if run.gates:

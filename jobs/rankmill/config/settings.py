@@ -1,20 +1,20 @@
 """rankmill.toml as a whole, and how it is read."""
 
-import difflib
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from pydantic import ByteSize, Field, ValidationError
 
-from rankmill.config.base import Section, Span, duration
+from rankmill.config.base import Section, Span, duration, explain
 from rankmill.config.debias import DebiasSettings
 from rankmill.config.gates import GateSettings
 from rankmill.config.logs import LabelSettings, ListSettings, LogSettings
-from rankmill.config.model import ModelSettings
+from rankmill.config.model import ModelSettings, NeuralSettings
 from rankmill.config.operations import AirflowSettings, RetentionSettings
-from rankmill.config.promotion import PromotionSettings
+from rankmill.config.promotion import CanarySettings, PromotionSettings
+from rankmill.config.serving import DiversitySettings, ServingSettings
 from rankmill.errors import ConfigError
 
 FILE_NAME = "rankmill.toml"
@@ -58,7 +58,11 @@ class Settings(Section):
     gates: GateSettings = GateSettings()
     debias: DebiasSettings = DebiasSettings()
     model: ModelSettings = ModelSettings()
+    neural: NeuralSettings = NeuralSettings()
     promotion: PromotionSettings = PromotionSettings()
+    canary: CanarySettings = CanarySettings()
+    serving: ServingSettings = ServingSettings()
+    diversity: DiversitySettings = DiversitySettings()
     spark: SparkSettings = SparkSettings()
     store: StoreSettings = StoreSettings()
     mlflow: MlflowSettings = MlflowSettings()
@@ -83,7 +87,7 @@ def load_settings(project: Path, overrides: Sequence[str] = ()) -> Settings:
         for problem in error.errors():
             key = ".".join(str(part) for part in problem["loc"])
             place = "--set" if any(f"{given}.".startswith(f"{key}.") for given in overridden) else path
-            problems.append(f"{place}: {key}: {_explain(problem)}")
+            problems.append(f"{place}: {key}: {explain(Settings, problem)}")
         raise ConfigError("\n".join(problems)) from None
 
 
@@ -106,15 +110,3 @@ def _override(values: dict[str, Any], override: str) -> str:
             raise ConfigError(f"--set {key}: {table} is a value, not a table")
     values[name] = value
     return key
-
-
-def _explain(problem: Any) -> str:
-    if problem["type"] != "extra_forbidden":
-        return problem["msg"].removeprefix("Value error, ")
-    *tables, name = problem["loc"]
-    section: Any = Settings
-    for table in tables:
-        section = section.model_fields[table].annotation if hasattr(section, "model_fields") else get_args(section)[1]
-    known = list(section.model_fields)
-    close = difflib.get_close_matches(name, known, 1)
-    return f"unknown key; did you mean {close[0]}?" if close else f"unknown key; the keys here are {', '.join(known)}"

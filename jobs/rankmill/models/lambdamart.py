@@ -12,12 +12,13 @@ import numpy as np
 from rankmill.config.model import ModelSettings
 from rankmill.errors import ConfigError, InputError
 from rankmill.models.lambdamart_params import append_stages, booster_params, search_space
-from rankmill.models.lambdamart_stopping import CHECK_EVERY, MIN_LISTS, AllSum, EarlyStopping
 from rankmill.models.lambdamart_text import without_host_details
 from rankmill.models.lambdamart_trainers import TRAINERS, Trainer, dataset, gradients_in_place
+from rankmill.models.ranker import Fitted
+from rankmill.models.stopping import CHECK_EVERY, MIN_LISTS, AllSum, EarlyStopping
 from rankmill.ranking.lists import Lists
 
-__all__ = ["Fitted", "Network", "append", "check_settings", "fit", "search_space"]
+__all__ = ["Network", "append", "check_settings", "fit", "search_space"]
 
 _REFIT_TREES = 40  # at least this many of the last trees see the validation lists too
 
@@ -30,15 +31,6 @@ class Network:
     port: int  # this worker's own
     size: int  # the number of workers
     all_sum: AllSum  # waits for every worker's float64 array, and gives each the same sum
-
-
-@dataclass(frozen=True)
-class Fitted:
-    model_text: str  # a plain LightGBM model: the `names` columns, in order, give the serving score
-    trees: int
-    importance: dict[str, float]  # each feature's total split gain
-    learning_curve: dict[int, float]  # trees: propensity-weighted NDCG@10 on the validation lists, before the refit
-    validation_score: float | None  # that NDCG where training stopped; None with too few validation lists
 
 
 def fit(
@@ -73,7 +65,7 @@ def fit(
         )
         try:
             if not validate:
-                return _fitted(trainer.model_text(trainer.grow(settings.trees)), names)
+                return fitted_from(trainer.model_text(trainer.grow(settings.trees)), names)
             stopping = EarlyStopping(trainer.validation, gains, settings.patience, all_sum)
             # More lists bear more trees. The refit's trees come out of the same budget, so it costs next to nothing.
             share = training / (training + validation) if refit else 1
@@ -84,7 +76,7 @@ def fit(
                 kept = trainer.roll_back(min(trees, max(target - _REFIT_TREES, 0)))
                 trainer.release_validation()
                 trees = trainer.grow(target - kept)
-            return _fitted(trainer.model_text(trees), names, stopping)
+            return fitted_from(trainer.model_text(trees), names, stopping)
         finally:
             if network:
                 trainer.booster.free_network()
@@ -107,7 +99,7 @@ def append(
         raise ValueError(f"the parent takes {parent.num_feature()} features, not {len(names)}")
     total_gain = _total_gain(lists, gains)
     if not total_gain:
-        return _fitted(parent_text, names)
+        return fitted_from(parent_text, names)
     # What these two learn about position is not in the saved model, and an hour is too little to learn it again.
     objective = "offset" if settings.objective in TRAINERS else settings.objective
     stages = append_stages(settings, names, categorical, dispersion=_total_gain(lists, gains**2) / total_gain)
@@ -122,7 +114,7 @@ def append(
             with _blaming_params(settings):
                 booster = lgb.train(params | {"objective": loss}, rows, room, init_model=booster)
     grew = booster.num_trees() > parent.num_trees()
-    return _fitted(without_host_details(booster.model_to_string()) if grew else parent_text, names)
+    return fitted_from(without_host_details(booster.model_to_string()) if grew else parent_text, names)
 
 
 def check_settings(settings: ModelSettings, *, names: Sequence[str], categorical: Sequence[int] = ()) -> None:
@@ -140,11 +132,11 @@ def _grow_until_stopped(trainer: Trainer, stopping: EarlyStopping, limit: int) -
             break
 
 
-def _fitted(model_text: str, names: Sequence[str], stopping: EarlyStopping | None = None) -> Fitted:
+def fitted_from(model_text: str, names: Sequence[str], stopping: EarlyStopping | None = None) -> Fitted:
     model = lgb.Booster(model_str=model_text)
     importance = dict(zip(names, model.feature_importance("gain").tolist(), strict=True))
-    curve, score = (stopping.curve, stopping.curve[stopping.chosen]) if stopping else ({}, None)
-    return Fitted(model_text, model.num_trees(), importance, curve, score)
+    curve, score = stopping.result if stopping else ({}, None)
+    return Fitted({"trees": model_text.encode()}, model.num_trees(), importance, curve, score)
 
 
 def _in_clicks(gains: np.ndarray) -> np.ndarray:

@@ -96,6 +96,12 @@ def append_stages(
     ]
 
 
+def student_params(settings: ModelSettings, names: Sequence[str], categorical: Sequence[int]) -> dict[str, Any]:
+    """A teacher's scores have no noise to guard against, so a student takes every feature and long steps."""
+    rate = float(min(max(16 / settings.student_trees, 0.1), 0.6))
+    return _params(settings, names, categorical, {"feature_fraction": 1.0}) | {"learning_rate": rate}
+
+
 def search_space(trial: Any) -> dict[str, Any]:
     """Overrides of `ModelSettings` drawn from an Optuna trial. Merge its `params` into the user's own."""
     return {

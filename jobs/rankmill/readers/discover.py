@@ -1,17 +1,18 @@
 """Finds the log files."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import unquote
 
 import pyarrow.fs as pafs
 
 from rankmill import files
 from rankmill.config.logs import LOGS, Log
-from rankmill.errors import InputError
+from rankmill.errors import ConfigError, InputError
 from rankmill.project import Project
 
 DELTA = "Delta file"  # begins the version of a Delta table's file
+SERVED = "served"
 Constants = tuple[tuple[str, str | None], ...]
 
 
@@ -23,6 +24,11 @@ class LogFile:
     version: str  # changes when the file does
     size: int
     constants: Constants = ()  # columns that its place gives it, such as a folder named device=mobile
+    served: bool = False  # written by the reranker, in the contract's names whatever `[logs]` says
+
+    @property
+    def setting(self) -> str:
+        return SERVED if self.served else self.log
 
 
 def discover(project: Project) -> list[LogFile]:
@@ -34,6 +40,13 @@ def discover(project: Project) -> list[LogFile]:
     for event, location in settings.events_by_type.items():
         constant = ((settings.source("events", "event_type"), event),)
         found += files_at("events", location, project.resolve(location), f"logs.events_by_type.{event}", constant)
+    serving = project.settings.serving
+    if serving.train and files.listing(url := project.resolve(location := f"{serving.log_to}/exposures")):
+        own = {file.url for file in found}
+        served = files_at("exposures", location, url, "serving.log_to")
+        if twice := next((file.url for file in served if file.url in own), None):
+            raise ConfigError(f"{twice} is among the logs and under serving.log_to; set that to a folder of its own")
+        found += [replace(file, served=True) for file in served]
     return found
 
 

@@ -15,15 +15,18 @@ class Line:
     x: Sequence[float]
     y: Sequence[float]
     band: tuple[Sequence[float], Sequence[float]] | None = None  # the low and high ends of an interval
+    marks: Sequence[str] = ()  # a label for each point
 
 
 class Chart:
     width, height, left, right, bottom = _WIDTH, _HEIGHT, _LEFT, _WIDTH - _RIGHT, _HEIGHT - _BOTTOM
 
-    def __init__(self, lines: Sequence[Line], x_title: str, y_title: str, *, from_zero: bool = False) -> None:
+    def __init__(
+        self, lines: Sequence[Line], x_title: str, y_title: str, *, from_zero: bool = False, least_x_step: float = 1
+    ) -> None:
         self.lines, self.x_title, self.y_title = lines, x_title, y_title
         xs, ys = [x for line in lines for x in line.x], [y for line in lines for y in line.y]
-        self.x_ticks = _ticks(min(xs), max(xs), least_step=1)
+        self.x_ticks = _ticks(min(xs), max(xs), least_step=least_x_step)
         self.y_ticks = _ticks(0 if from_zero else min(ys), max(ys), least_step=0.001)
 
     def x(self, value: float) -> float:

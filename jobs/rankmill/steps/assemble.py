@@ -1,4 +1,4 @@
-"""Gates the features, estimates propensities, freezes the categories, and writes the training set."""
+"""Gates the features, publishes them, estimates propensities, freezes the categories, and writes the training set."""
 
 import logging
 from dataclasses import replace
@@ -9,7 +9,10 @@ from rankmill import files
 from rankmill.models.ranker import Card
 from rankmill.quality.profile import Profile
 from rankmill.ranking.propensity import estimate_propensity
+from rankmill.steps import gate_results
 from rankmill.steps.check_features import check_features
+from rankmill.steps.parity import parity_gates
+from rankmill.steps.publish import publish_for
 from rankmill.steps.run import Run, Workspace
 from rankmill.steps.selection import Selection
 from rankmill.steps.survey import survey
@@ -24,8 +27,24 @@ def assemble(space: Workspace, run: Run) -> None:
     settings, table, folder = space.settings, space.table(run, run.features_table), space.scratch(run)
     if (profile := check_features(space, run, table)) is None:
         return None
+    publish_for(space, run)  # before parity, which an ageing snapshot could only make worse
+    if not run.as_of_only:
+        if not gate_results.settle(space, run, parity_gates(space, run, table)):
+            return None
+        if not run.teacher and (canary := space.registry.serving()[1]):
+            serving = f"Version {canary.version} is a canary for {canary.share:.0%} of the users"
+            return run.finish("skipped", f"{serving}, and neither model changes until that is settled.")
     window = Selection(run.start, run.end, run.known_by, run.closed_by, run.left_out)
-    run.card = card = space.ranker(run.parent).card if run.parent else _new_card(space, table, window, profile)
+    if run.parent:
+        card = space.ranker(run.parent).card
+    elif run.teacher:
+        own = {"network": None, "profile": profile.model_dump(mode="json")}
+        card = space.ranker(run.teacher).card.model_copy(
+            update=own | {"grading": settings.labels.model_dump(mode="json")}
+        )
+    else:
+        card = _new_card(space, table, window, profile)
+    run.card = card
 
     log.info("writing the training set")
     files.remove(folder)

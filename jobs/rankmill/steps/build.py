@@ -40,9 +40,8 @@ def build(
     """Each set of definitions has a table of its own, and copies the columns that another has already computed."""
     settings, exposures = project.settings, clean["exposures"]
     indexes = Indexes(project, cluster, clean, Plan(features), rebuild=set(days) if force else ())
-    context = dict(
-        zip(tables.CONTEXT, ("query", settings.debias.segment_by, "upstream_version", "randomized"), strict=True)
-    )
+    sources = "query", settings.debias.segment_by, "upstream_version", "randomized", "upstream_score"
+    context = dict(zip(tables.CONTEXT, sources, strict=True))
     carried = exposures.select([*tables.CARRIED, *tables.label_columns(30)])
     schema = pa.schema([*carried, *tables.CONTEXT.items(), *indexes.output_schema])
     identity = [[name, feature.fingerprint] for name, feature in features.items()], str(schema), context
@@ -60,7 +59,7 @@ def build(
 
         root = project.stored("features")
         donors = [Table(f"{root}/{name}") for name in files.listing(root)] if stale and not force else []
-        units = []
+        units, left_out = [], exposures.select(["pinned"]).names
         for day, (stamp, inputs) in stale.items():
             computed = {
                 column_stamp: (part.url, name)
@@ -69,9 +68,8 @@ def build(
             }
             for parts in bundles(exposures.parts([day]), settings.spark.task_rows):
                 rows = [part.facts for part in parts]
-                order = _Order(
-                    stamp, {n: hashing.digest(f.fingerprint, inputs[n], rows) for n, f in features.items()}, {}
-                )
+                made_from = {n: hashing.digest(f.fingerprint, inputs[n], rows, *left_out) for n, f in features.items()}
+                order = _Order(stamp, made_from, {})
                 fresh = []
                 for name, column_stamp in order.column_stamps.items():
                     if column_stamp in computed:
@@ -79,8 +77,8 @@ def build(
                         order.reused.setdefault(url, {})[name] = stored_as
                     else:
                         fresh.append(features[name])
-                read = exposures.select({*columns_read(fresh), *carried.names, *context.values()})
-                units.append(Unit("exposures", day, parts, read, tuple(fresh), order))
+                read = exposures.select({*columns_read(fresh), *carried.names, *context.values(), *left_out})
+                units.append(Unit("exposures", day, parts, read, tuple(fresh), order, as_ranked=True))
         if units:
             most = max(len(unit.features) for unit in units)
             log.info("computing %d of %d features on %d days", most, len(features), len(stale))
@@ -99,8 +97,10 @@ def _write_features(url: str, schema: pa.Schema, context: dict[str, str], unit: 
     for name, source in context.items():
         if tables.CONTEXT[name] == pa.string():
             found[name] = columns.to_arrow(tables.optional_text(logged, source))
-        else:
+        elif tables.CONTEXT[name] == pa.bool_():
             found[name] = pa.array(tables.flag(logged, source, False))
+        else:
+            found[name] = files.conform(logged, pa.schema({source: tables.CONTEXT[name]}))[source]
     for donor, names in order.reused.items():
         stored = files.read_parquet([donor], pa.schema({old: schema.field(new).type for new, old in names.items()}))
         found |= {new: stored[old] for new, old in names.items()}

@@ -32,7 +32,9 @@ _FEW_POSITIVES = 30
 def check(project: Project) -> dict[str, Any]:
     """Raises what a run would be refused for. Whatever is only doubtful is a warning."""
     settings, features, suites = project.settings, load_features(project.root), load_suites(project.root)
-    sample = take_sample(discover(project), settings)
+    found = discover(project)
+    has_own = any(file.log == "exposures" and not file.served for file in found)
+    sample = take_sample([file for file in found if not (file.served and has_own)], settings)
     cleaned = sample.cleaned(settings)
     evidence = evidence_of(sample, cleaned)
     warnings = findings(sample, cleaned, settings)
@@ -45,10 +47,10 @@ def check(project: Project) -> dict[str, Any]:
         warnings.append(f"in the sample, {error}")
     warnings += _leaks(features, evidence)
 
-    from rankmill.models.lambdamart import check_settings
     from rankmill.quality.validate import parse
+    from rankmill.steps.fit import check_model
 
-    check_settings(settings.model, names=list(features))
+    check_model(settings, list(features))
     for name, suite in suites.items():
         parse(name, suite)
     curve, times = sample_curve(evidence.rows, settings.debias), columns.micros(evidence.rows["ts"])

@@ -32,7 +32,7 @@ def check_features(space: Workspace, run: Run, table: Table) -> Profile | None:
 
 def measure_features(space: Workspace, run: Run, table: Table) -> tuple[FeatureHealth, Summary]:
     """In one Spark job."""
-    features = space.ranker(run.parent).card.features if run.parent else space.features
+    features = space.features_of(run)
     start = max(min(run.start, run.compare_from), min(table.days, default=0) * DAY)
     periods = Periods(run.end, max(-((start - run.end) // DAY), 1), run.kind == "daily")
     # A features table has no `available_at`, so only a closed list is sure to have been known.

@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from rankmill import columns
+from rankmill.config.settings import Settings
 from rankmill.errors import GroupOrderError
-from rankmill.models.ranker import Ranker
+from rankmill.models.ranker import Card, Ranker
 from rankmill.ranking import metrics
 from rankmill.ranking.evaluation import Evaluation, Verdict, evaluate, judge
 from rankmill.ranking.lists import Lists
@@ -32,28 +33,34 @@ def compare(space: Workspace, run: Run, challenger: Ranker) -> Compared:
     champion = space.ranker(run.champion) if run.champion else None
     share = min(ranker.card.holdout for ranker in (challenger, champion) if ranker)
     holdout = read_holdout(folder, share)
-    scores = {"challenger": challenger.scorer.score(holdout)}
+    scores = {"challenger": challenger.score(holdout)}
     if champion:
         same_features = run.champion_features_table == run.features_table
         seen_by_champion = holdout if same_features else read_holdout(f"{folder}/champion", share)
         for name in ("list_id", "item_id"):
             if not holdout[name].cast(pa.string()).equals(seen_by_champion[name].cast(pa.string())):
                 raise GroupOrderError(f"the champion's held-out rows differ from the new model's in {name}")
-        scores["champion"] = champion.scorer.score(seen_by_champion)
+        scores["champion"] = champion.score(seen_by_champion)
+    if run.teacher:
+        scores["teacher"] = space.ranker(run.teacher).score(holdout)
+    evaluation = evaluate_rows(holdout, scores, challenger.card, settings)
+    return Compared(evaluation, judge(evaluation, settings.promotion), holdout, scores)
 
-    lists = lists_of(holdout, challenger.card, np.empty((len(holdout), 0), np.float32))
-    firsts = holdout.select(["list_query", "list_segment", "list_randomized"]).take(lists.offsets[:-1])
-    evaluation = evaluate(
+
+def evaluate_rows(rows: pa.Table, scores: dict[str, np.ndarray], card: Card, settings: Settings) -> Evaluation:
+    """On whole lists of a features table, with the card's propensities."""
+    lists = lists_of(rows, card, np.empty((len(rows), 0), np.float32))
+    firsts = rows.select(["list_query", "list_segment", "list_randomized"]).take(lists.offsets[:-1])
+    return evaluate(
         lists,
         scores,
         gains=np.array(settings.labels.gains),
         order_grade=settings.labels.top_grade,
-        order_values=columns.filled(holdout["order_value"], np.nan),
+        order_values=columns.filled(rows["order_value"], np.nan),
         randomized=columns.filled(firsts["list_randomized"], False),
         segments=_segments(firsts, settings.debias.segment_by),
         seed=settings.model.seed,
     )
-    return Compared(evaluation, judge(evaluation, settings.promotion), holdout, scores)
 
 
 def _segments(lists: pa.Table, segment_by: str) -> dict[str, np.ndarray]:

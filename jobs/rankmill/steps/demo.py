@@ -47,7 +47,7 @@ def demo(folder: Path, overrides: Sequence[str], shop: Shop = _SHOP) -> Demo:
     shop = replace(shop, opens=retrain_at // DAY * DAY - _DAYS * DAY)
     if (folder / SHOP_FILE).exists():
         log.info("replacing the earlier demo's logs and models in %s", folder)
-        for made in ("logs", "truth", ".rankmill"):
+        for made in ("logs", "truth", "served", ".rankmill"):
             shutil.rmtree(folder / made, ignore_errors=True)
     else:
         write_project(folder)
@@ -83,8 +83,8 @@ def demo(folder: Path, overrides: Sequence[str], shop: Shop = _SHOP) -> Demo:
     assert champion
     scores = {"logged_order": -columns.filled(rows["position"], 0).astype(float)}
     if uncorrected.version:
-        scores["uncorrected_model"] = plain.ranker(uncorrected.version).scorer.score(rows)
-    scores["rankmill"] = space.ranker(champion.number).scorer.score(rows)
+        scores["uncorrected_model"] = plain.ranker(uncorrected.version).score(rows)
+    scores["rankmill"] = space.ranker(champion.number).score(rows)
     shown.lists = len(list_offsets(rows)) - 1
     shown.ndcg = {name: float(true_ndcg(rows, values).mean()) for name, values in scores.items()}
     return shown

@@ -38,7 +38,9 @@ def explain(space: Workspace, list_id: str, item_id: str, names: Sequence[str] |
 
     with space.project.lock("tables"):
         wanted = tuple(features.values())
-        unit = Unit("exposures", part.day, (part,), exposures.select(columns_read(wanted)), wanted, None)
+        unit = Unit(
+            "exposures", part.day, (part,), exposures.select({*columns_read(wanted), "pinned"}), wanted, None, True
+        )
         ((values, questions),) = indexes.run("compute", partial(_ask, list(features), distinct, row), [unit])
         seen = _search(indexes, clean, questions, part.day, space.settings.lists.max_span, limit)
 
@@ -68,11 +70,14 @@ def _locate(exposures: Table, list_id: str, item_id: str) -> tuple[tables.Part, 
     written = list_id.rpartition("@")[2].partition(".")[0]
     list_ts = int(written) if written.isdecimal() else 0
     for part in exposures.parts([list_ts // DAY]):
-        rows = files.read_parquet([part.url], exposures.select(["list_id", "item_id"]))
+        rows = files.read_parquet([part.url], exposures.select(["list_id", "item_id", "pinned"]))
+        rows = rows.filter(~tables.is_pinned(rows))
         if len(in_list := np.flatnonzero(pc.equal(rows["list_id"], list_id))):
             items = rows["item_id"].take(in_list).to_pylist()
             if item_id not in items:
-                raise ConfigError(f"list {list_id} has no item {item_id}; it starts with {', '.join(items[:10])}")
+                raise ConfigError(
+                    f"list {list_id} has no item {item_id} that a model ranked; it starts with {', '.join(items[:10])}"
+                )
             return part, int(in_list[items.index(item_id)]), list_ts
     raise ConfigError(f"there is no list {list_id}; take a list_id from `rankmill dataset` or `rankmill score`")
 

@@ -8,7 +8,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rankmill import files
-from rankmill.errors import ConfigError
 from rankmill.features import Feature
 from rankmill.steps.build import build
 from rankmill.steps.ingest import ingest
@@ -43,12 +42,12 @@ def export_dataset(space: Workspace, start: int, end: int, out: Path) -> Exporte
 
 def export_scores(space: Workspace, start: int, end: int, out: Path, model: str) -> Exported:
     space.cluster.warm_up()
-    number = _version_named(space, model)
+    number = space.registry.named(model)
     ranker = space.ranker(number)
     table = up_to_date(space, ranker.card.features, start, end)
 
     def arrange(rows: pa.Table) -> pa.Table:
-        return rows.select(_IDS).append_column("score", pa.array(ranker.scorer.score(rows), pa.float64()))
+        return rows.select(_IDS).append_column("score", pa.array(ranker.score(rows), pa.float64()))
 
     return Exported(str(out), *_write(table, start, end, out, arrange), number)
 
@@ -57,16 +56,6 @@ def up_to_date(space: Workspace, features: Mapping[str, Feature], start: int, en
     clean = ingest(space.project, space.cluster).tables
     days = [day for day in clean["exposures"].days if day in days_between(start, end)]
     return build(space.project, space.cluster, clean, features, days)
-
-
-def _version_named(space: Workspace, model: str) -> int:
-    """A version's number, an alias, or MLflow's own `models:/NAME/3` or `models:/NAME@alias`."""
-    name = model.removeprefix(f"models:/{space.registry.name}").lstrip("/@")
-    if name.removeprefix("v").isdecimal():
-        return int(name.removeprefix("v"))
-    if (version := space.registry.aliased(name)) is None:
-        raise ConfigError(f"{space.registry.name} has no {name}: run `rankmill daily`, or name a version with --model")
-    return version.number
 
 
 def _write(table: Table, start: int, end: int, out: Path, arrange: Callable[[pa.Table], pa.Table]) -> tuple[int, int]:

@@ -17,9 +17,9 @@ from rankmill.times import parse_time
 BATCH_ROWS = 6_000_000
 
 
-def built_in(name: str, passed: bool, message: str) -> Checked:
+def built_in(name: str, passed: bool, message: str, *, blocking: bool = True) -> Checked:
     """A gate that no suite can turn off."""
-    return Checked(Gate(suite="built_in", name=name, passed=passed, blocking=True, message=message))
+    return Checked(Gate(suite="built_in", name=name, passed=passed, blocking=blocking, message=message))
 
 
 def champion_profile(space: Workspace, run: Run) -> Profile:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from rankmill import columns, files, hashing
+from rankmill import columns, files, hashing, snapshots, tables
 from rankmill.features import Feature
 from rankmill.features.engine.frame import Answer, Frame
 from rankmill.features.engine.keys import Probes
@@ -38,6 +38,7 @@ class Unit:
     schema: pa.Schema
     features: tuple[Feature, ...]
     order: Any  # for the task's own use
+    as_ranked: bool = False  # without the pinned rows
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,8 @@ class _Shelf:
             return {key: columns.concat([shard[key] for shard in shards]) for key in shards[0]}
 
         rows = files.read_parquet([part.url for part in unit.parts], unit.schema)
+        if unit.as_ranked and (pinned := tables.is_pinned(rows)).any():
+            rows = rows.filter(~pinned)
         return frame_of(unit.kind, rows, self.plan, answerer)
 
 
@@ -90,29 +93,39 @@ class Indexes:
 
     def run(self, title: str, work: Callable[[Unit, Frame], Result], units: Sequence[Unit]) -> list[Result]:
         """`work(unit, frame)` in a Spark job, after building the segments that the units' features look into."""
+        self._build((request, unit.day) for unit in units for request in self.plan.requests(unit.features))
+        return self._map(title, work, units)
+
+    def segments(self, requests: Iterable[Request], days: Sequence[int]) -> dict[Index, list[str]]:
+        """Builds all that these requests can look into from these days, and gives the files."""
+        asked = [(request, day) for request in requests for day in days]
+        self._build(asked)
+        stored = {request.index: self._shelf.urls[request.index] for request, _ in asked}
+        return {index: [url for day in sorted(by_day) for url in by_day[day]] for index, by_day in stored.items()}
+
+    def _build(self, asked: Iterable[tuple[Request, int]]) -> None:
         needed: dict[Index, set[int]] = defaultdict(set)
 
-        def need(features: Iterable[Feature], days: Iterable[int]) -> None:
-            for request in self.plan.requests(features):
-                table = self._clean[TABLE_OF[request.index.kind]]
-                for day in days:
-                    needed[request.index].update(days_seen(request, day, table.days, self._shelf.list_span))
+        def need(request: Request, day: int) -> None:
+            table = self._clean[TABLE_OF[request.index.kind]]
+            needed[request.index].update(days_seen(request, day, table.days, self._shelf.list_span))
 
-        for unit in units:
-            need(unit.features, [unit.day])
+        for request, day in asked:
+            need(request, day)
         stages, missing = self.plan.stages(), []
         for stage in reversed(stages):
             missing.append(self._missing(stage, needed))
             for unit in missing[-1]:
-                need(unit.features, [unit.day])
+                for request in self.plan.requests(unit.features):
+                    need(request, unit.day)
         for builds in reversed(missing):
             for sizes in self._map("index records", _build_segments, builds):
                 self._sizes |= sizes
-        return self._map(title, work, units)
 
     def _missing(self, indexes: list[Index], needed: Mapping[Index, set[int]]) -> list[Unit]:
-        """Names each needed segment by all that it is made from, and drops those that newer ones replace."""
+        """Names each needed segment by all that it is made from, and drops replaced ones that no snapshot has."""
         to_build: dict[tuple[str, tuple[Part, ...]], dict[Index, str]] = defaultdict(dict)
+        served = snapshots.in_use(self._project)
         for index in (index for index in indexes if needed.get(index)):
             table, folder = self._clean[TABLE_OF[index.kind]], self._project.stored(f"indexes/{index.fingerprint}")
             stored = {f"{folder}/{name}": info.size for name, info in files.listing(folder).items()}
@@ -125,7 +138,7 @@ class Indexes:
                     urls.append(f"{folder}/{format_day(day)}-{stamp}.arrow")
                     if urls[-1] not in stored or day in self._rebuild:
                         to_build[index.kind, parts][index] = urls[-1]
-                for url in stored.keys() - urls:
+                for url in stored.keys() - urls - served:
                     if url.startswith(f"{folder}/{format_day(day)}-"):
                         files.remove(url)
         return [

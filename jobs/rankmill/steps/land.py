@@ -9,14 +9,15 @@ from functools import partial
 import pyarrow as pa
 
 from rankmill import ledger, tables
-from rankmill.config.logs import LOGS, LogSettings
+from rankmill.config.logs import LOGS
+from rankmill.config.settings import Settings
 from rankmill.errors import InputError
 from rankmill.ledger import EXPIRED, Entry
 from rankmill.logs.agreement import Types, agreed_types, disagrees
 from rankmill.logs.normalize import Reading, unify
 from rankmill.project import Project
 from rankmill.readers import records
-from rankmill.readers.discover import DELTA, LogFile, discover
+from rankmill.readers.discover import DELTA, SERVED, LogFile, discover
 from rankmill.readers.section import Incomplete, Section
 from rankmill.spark.cluster import Cluster
 from rankmill.steps.pieces import UNREAD, entry_for, land_sections
@@ -39,7 +40,7 @@ def land(project: Project, cluster: Cluster) -> Landed:
     reading = Reading(project.settings.logs, project.settings.labels)
     sources = Table(project.stored("sources"))
     before = ledger.entries_of(sources.read())
-    present: dict[tuple[str, str], LogFile] = {(file.log, file.name): file for file in discover(project)}
+    present: dict[tuple[str, str], LogFile] = {(file.setting, file.name): file for file in discover(project)}
     versions = {key: entry_for(file, reading).version for key, file in present.items()}
     entries = [entry for entry in before if versions.get(_file(entry)) == entry.version]
     done = set(map(_file, entries))
@@ -51,7 +52,7 @@ def land(project: Project, cluster: Cluster) -> Landed:
     # What an incomplete file held when it was last whole stands until it is whole again.
     unread = {_file(entry) for entry in entries if entry.note == UNREAD}
     entries += [entry for entry in before if _file(entry) in unread and entry.rows]
-    expired = _expired(gone, entries, reading.settings)
+    expired = _expired(gone, entries, project.settings)
     entries += expired
 
     incomplete = [f"{file}: {why}" for file, why in sorted(ledger.incomplete_files(entries).items())]
@@ -107,13 +108,13 @@ def _read(project: Project, cluster: Cluster, new: Sequence[LogFile], reading: R
     # Tasks infer the types of new columns apart. Files where they inferred otherwise than most are read again.
     types = _types(entries)
     if odd := {_file(e) for e in entries if e.schema and disagrees(e.log, ledger.unpack_schema(e.schema), types)}:
-        again = [whole for whole in wholes if (whole.file.log, whole.file.name) in odd]
+        again = [whole for whole in wholes if (whole.file.setting, whole.file.name) in odd]
         entries = [entry for entry in entries if _file(entry) not in odd]
         entries += landed(again, replace(reading, types={**reading.types, **types}))
     return entries + unread
 
 
-def _expired(gone: Sequence[Entry], present: Sequence[Entry], settings: LogSettings) -> list[Entry]:
+def _expired(gone: Sequence[Entry], present: Sequence[Entry], settings: Settings) -> list[Entry]:
     """The entries of files that aged out of the log's old end, whose rows stay. Any other file was withdrawn."""
 
     def starts(entries: Sequence[Entry]) -> dict[tuple[str, str], int]:
@@ -124,6 +125,11 @@ def _expired(gone: Sequence[Entry], present: Sequence[Entry], settings: LogSetti
                 by_file[_file(entry)].append(entry)
         return {key: max(found, key=lambda entry: entry.rows).last for key, found in by_file.items()}
 
+    def places(setting: str) -> list[str]:
+        if setting == SERVED:
+            return [settings.serving.log_to] * settings.serving.train
+        return settings.logs.locations(setting)
+
     oldest: dict[str, int] = defaultdict(lambda: NEVER)
     for (setting, _), time in starts(present).items():
         if time > tables.CONSTANT_TS:
@@ -133,7 +139,7 @@ def _expired(gone: Sequence[Entry], present: Sequence[Entry], settings: LogSetti
         entry._replace(version=EXPIRED)
         for entry in gone
         if (entry.version == EXPIRED or (_file(entry) in aged and not entry.version.startswith(DELTA)))
-        and any(entry.file.startswith(f"{place.rstrip('/')}/") for place in settings.locations(entry.setting))
+        and any(entry.file.startswith(f"{place.rstrip('/')}/") for place in places(entry.setting))
     ]
 
 

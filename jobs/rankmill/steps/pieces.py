@@ -3,11 +3,13 @@
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
 from rankmill import columns, files, grouping, hashing, ledger, tables
+from rankmill.config.logs import LogSettings
 from rankmill.ledger import Entry
 from rankmill.logs.normalize import Normalized, Reading, normalize, quarantine_rows
 from rankmill.logs.raw import OTHER
@@ -19,11 +21,12 @@ from rankmill.times import DAY
 UNREAD = "it is still being written, or was cut short, and will be read once it is complete"
 _PARTLY_READ = "its last line is not whole, so it is still being written or was cut short"
 _GROUP_ROWS = 1 << 16
+_AS_SERVED = LogSettings()
 
 
 def entry_for(file: LogFile, reading: Reading) -> Entry:
     """Marks the file as read. Its version changes with any setting that could change its rows."""
-    settings = reading.settings
+    settings = _reading_of(file, reading).settings
     feeds_all = file.log == "exposures" and (settings.format != "table" or settings.exposure_types)
     shared = settings.model_dump(mode="json", exclude={*tables.REQUIRED, "events_by_type", "columns", "types"})
     own = [found if feeds_all else found.get(file.log, {}) for found in (settings.columns, settings.types)]
@@ -31,7 +34,11 @@ def entry_for(file: LogFile, reading: Reading) -> Entry:
         rule.model_dump(exclude={"grade"}) for name, rule in reading.labels.events.items() if name in settings.outcomes
     ]
     version = f"{file.version}, read as {hashing.digest(shared, own, rules, file.constants)}"
-    return Entry(file.name, version, file.log, file.log)
+    return Entry(file.name, version, file.setting, file.log)
+
+
+def _reading_of(file: LogFile, reading: Reading) -> Reading:
+    return replace(reading, settings=_AS_SERVED) if file.served else reading
 
 
 def land_sections(root: str, reading: Reading, task_rows: int, sections: list[Section]) -> list[Entry]:
@@ -46,9 +53,10 @@ def land_sections(root: str, reading: Reading, task_rows: int, sections: list[Se
     held = 0
     for section in sections:
         entry, time = entry_for(section.file, reading), 0
+        own = _reading_of(section.file, reading)
         try:
-            for batch in records.read(section, reading.settings, task_rows):
-                for found in normalize(batch, reading, section.file.url):
+            for batch in records.read(section, own.settings, task_rows):
+                for found in normalize(batch, own, section.file.url):
                     if (given := found.given).log == OTHER:
                         counted = entry._replace(log=OTHER, rows=len(given.rows), note=given.reason)
                         entries.append(counted._replace(example=int(given.rows[0])))

@@ -9,25 +9,34 @@ from typing import Any
 from rankmill import files, hashing, retraining
 from rankmill.errors import ConfigError
 from rankmill.features import Feature
-from rankmill.flow import STEPS, Kind
+from rankmill.flow import Kind, Step, steps_under
 from rankmill.steps.assemble import assemble
 from rankmill.steps.build import build
 from rankmill.steps.check_logs import check_logs
 from rankmill.steps.ingest import CLEAN_TABLES, ingest
+from rankmill.steps.publish import publish_for
 from rankmill.steps.run import Run, Workspace
 from rankmill.steps.window import choose_window
 from rankmill.times import days_between
 
 
-def run_all(space: Workspace, kind: Kind, at: int | None, *, as_of_only: bool = False, until: str | None = None) -> Run:
+def run_all(
+    space: Workspace,
+    kind: Kind,
+    at: int | None,
+    *,
+    as_of_only: bool = False,
+    teacher: int | None = None,
+    until: str | None = None,
+) -> Run:
     """With `until`, the run stops before that step, and its scratch files are the caller's to discard."""
-    run = Run(id=uuid.uuid4().hex, kind=kind, at=at, as_of_only=as_of_only)
+    run = Run(id=uuid.uuid4().hex, kind=kind, at=at, as_of_only=as_of_only, teacher=teacher)
     space.cluster.warm_up()
     for library in ("rankmill.registry", "rankmill.quality.validate", "rankmill.models.lambdamart"):
         importlib.import_module(library)  # seconds each, spent while Spark starts
     try:
         with retraining.announced(space.project) if kind == "daily" and not as_of_only else nullcontext():
-            for step in STEPS:
+            for step in _steps(space):
                 if step.name == until:
                     return run
                 if run.outcome is None:
@@ -41,7 +50,9 @@ def run_all(space: Workspace, kind: Kind, at: int | None, *, as_of_only: bool = 
 
 def run_step(space: Workspace, name: str, run_id: str, kind: Kind, at: int | None, *, as_of_only: bool = False) -> Run:
     """One step, on the state that the step before it left in the store. Running a step again is safe."""
-    names = [step.name for step in STEPS]
+    names = [step.name for step in _steps(space)]
+    if name not in names:
+        raise ConfigError(f"there is no step {name} under promotion.policy = {space.settings.promotion.policy!r}")
     run = Run(id=hashing.digest(kind, run_id), kind=kind, at=at, as_of_only=as_of_only)
     folder = space.project.stored(f"runs/{run.id}")
     if position := names.index(name):
@@ -55,7 +66,7 @@ def run_step(space: Workspace, name: str, run_id: str, kind: Kind, at: int | Non
     if run.outcome is None:
         if name == "train" and not files.listing(space.scratch(run)):
             raise ConfigError(f"run {run_id} has ended and its training set is gone; run it again from its first step")
-        if STEPS[position].uses_spark and name != "train":
+        if _steps(space)[position].uses_spark and name != "train":
             space.cluster.warm_up()
     _advance(space, run, name)
     if run.outcome:
@@ -70,11 +81,17 @@ def _advance(space: Workspace, run: Run, name: str) -> None:
         with files.create(space.project.stored(f"runs/{run.id}/{title}.json")) as stream:
             stream.write(run.model_dump_json().encode())
 
-    if name == STEPS[0].name:
+    if name == _steps(space)[0].name:
         save("begun")
     if run.outcome is None:
         _STEPS[name](space, run)
+        if name == "ingest" and run.outcome == "skipped":  # serving needs fresh features in a quiet hour too
+            publish_for(space, run)
     save(name)
+
+
+def _steps(space: Workspace) -> tuple[Step, ...]:
+    return steps_under(space.settings.promotion.policy)
 
 
 def discard(space: Workspace, run: Run) -> None:
@@ -82,13 +99,15 @@ def discard(space: Workspace, run: Run) -> None:
 
 
 def _ingest(space: Workspace, run: Run) -> None:
-    from rankmill.models.lambdamart import check_settings
+    from rankmill.steps.fit import check_model
+    from rankmill.steps.promote import reconcile
 
-    if run.kind == "daily":
-        check_settings(space.settings.model, names=list(space.features))
+    if run.kind == "daily" and not run.teacher:
+        check_model(space.settings, list(space.features))
     ingested = ingest(space.project, space.cluster)
     run.table_versions = {name: table.version for name, table in ingested.tables.items()}
     run.notes += ingested.notes
+    reconcile(space.project, space.registry)
     choose_window(space, run, ingested.tables)
 
 
@@ -101,7 +120,7 @@ def _build(space: Workspace, run: Run) -> None:
         run.table_versions[name] = table.version
         return name
 
-    features = space.ranker(run.parent).card.features if run.parent else space.features
+    features = space.features_of(run)
     run.champion_features_table = run.features_table = built(features, min(run.start, run.compare_from))
     if run.champion and list((rival := space.ranker(run.champion).card.features).items()) != list(features.items()):
         run.champion_features_table = built(rival, run.compare_from)
@@ -117,6 +136,7 @@ def _late(module: str) -> Callable[[Workspace, Run], Any]:
 
 
 _STEPS: dict[str, Callable[[Workspace, Run], Any]] = {
+    "canary": _late("canary"),
     "ingest": _ingest,
     "check_logs": check_logs,
     "build": _build,

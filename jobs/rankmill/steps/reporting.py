@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from rankmill.models.lambdamart import Fitted
-from rankmill.models.ranker import Ranker
-from rankmill.models.scorer import encode
+from rankmill import columns
+from rankmill.models.ranker import Fitted, Ranker
+from rankmill.models.scorer import TreeScorer, encode
 from rankmill.ranking.evaluation.credit import METRICS, Responses
 from rankmill.ranking.evaluation.results import CHALLENGER, CHAMPION, DECIDING_METRIC
 from rankmill.ranking.lists import Lists
@@ -20,8 +19,8 @@ from rankmill.report.pages import render
 from rankmill.steps import gate_results
 from rankmill.steps.compare import Compared
 from rankmill.steps.run import Run, Workspace
-from rankmill.steps.selection import Selection
 from rankmill.steps.training_set import lists_of
+from rankmill.steps.variety import Variety, attributes_of
 
 _METRIC_NAMES = {
     **{f"ndcg_at_{k}": f"NDCG@{k}" for k in (10, 5, 3, 1)},
@@ -33,11 +32,16 @@ _METRIC_NAMES = {
     "order_value": "Order value per list, estimated",
 }
 _SEGMENTS_DRAWN, _CURVE_POINTS = 5, 8
-_MOST_ITEM_ROWS = 1_000_000  # in a larger catalogue, items are shown by id alone
 
 
 def report(
-    space: Workspace, run: Run, ranker: Ranker, fitted: Fitted, compared: Compared, settings: Mapping[str, object]
+    space: Workspace,
+    run: Run,
+    ranker: Ranker,
+    fitted: Fitted,
+    compared: Compared,
+    variety: Variety,
+    settings: Mapping[str, object],
 ) -> str:
     card, holdout, labels = ranker.card, compared.holdout, space.settings.labels
     lists, gains = lists_of(holdout, card, np.empty((len(holdout), 0), np.float32)), np.array(labels.gains)
@@ -55,8 +59,11 @@ def report(
         note = "NDCG@10 on the validation days, which stop the training. The model is then refitted through them."
     elif curve := _held_out_curve(space, run, ranker, holdout, lists, gains):
         note = f"NDCG@10 on the held-out lists as trees are {'appended' if run.parent else 'added'}."
+    elif card.network and run.parent:
+        note = "Fine-tuning is a single pass, so it has none."
     else:
         note = "Too few lists have a click to draw one."
+    step = "epochs" if card.network else "trees"
     return render(
         "report.html",
         model=space.settings.model.name,
@@ -67,7 +74,9 @@ def report(
         metric_names=_METRIC_NAMES,
         curve=card.propensity,
         propensity_chart=_propensity_chart(card.propensity),
-        learning_chart=Chart([Line("", list(curve), list(curve.values()))], "trees", "NDCG@10") if curve else None,
+        learning_chart=Chart([Line("", list(curve), list(curve.values()))], step, "NDCG@10") if curve else None,
+        kind=card.kind,
+        variety=variety,
         learning_note=note,
         features=sorted(features, key=lambda feature: -feature["share"]),
         examples=shown,
@@ -95,21 +104,16 @@ def _held_out_curve(
         return {}
     first = space.registry.get(run.parent).trees if run.parent else 1
     matrix, possible = encode(holdout, ranker.card.inputs), responses.possible()[:, column].sum()
-    scores, done, curve = np.zeros(len(holdout)), 0, {}
+    booster, scores, done, curve = TreeScorer(ranker.model_text).booster, np.zeros(len(holdout)), 0, {}
     for trees in np.unique(np.linspace(first, run.trees, _CURVE_POINTS).astype(int)).tolist():
-        scores += ranker.scorer.booster.predict(
-            matrix, raw_score=True, start_iteration=done, num_iteration=trees - done
-        )
+        scores += booster.predict(matrix, raw_score=True, start_iteration=done, num_iteration=trees - done)
         done, curve[trees] = trees, float(responses.earned(scores)[:, column].sum() / possible)
     return curve
 
 
 def _titles(space: Workspace, run: Run, item_ids: list[str]) -> dict[str, str]:
-    items, known = space.table(run, "items"), Selection(0, run.end, run.known_by)
-    name = next((f.name for f in items.select(["title", "name"]) if f.type == pa.string()), None)
-    batches = known.batches(items, _MOST_ITEM_ROWS, ["item_id", name]) if name and item_ids else []
-    if len(batches) != 1:
-        return {}
-    rows = known.read(batches[0])
-    rows = rows.filter(pc.is_in(rows["item_id"], pa.array(item_ids)))
-    return {row["item_id"]: row[name] or "" for row in rows.select(["item_id", name]).to_pylist()}
+    found = attributes_of(space, run, pa.array(item_ids, pa.string()), ["title", "name"])
+    titles: list[str] = next(
+        (columns.to_arrow(column).to_pylist() for column in found.values() if columns.is_text(column)), []
+    )
+    return {item: title or "" for item, title in zip(item_ids, titles, strict=False)}

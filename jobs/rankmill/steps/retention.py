@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from pyarrow.fs import FileInfo
 
-from rankmill import files, ledger
+from rankmill import files, ledger, snapshots
 from rankmill.definitions import load_features
 from rankmill.features.engine.plan import Plan
 from rankmill.models.ranker import Ranker
@@ -41,6 +41,7 @@ def prune(project: Project, *, dry_run: bool = False) -> Pruned:
     needed = _Needed(now, indexes=_indexes_of(Plan(load_features(project.root))))
     # All tables, landed pieces and indexes are written under the first lock, so a file that none names is dead.
     with project.lock("tables"), project.lock("promotion"):
+        needed.indexes.update(index for manifest in snapshots.readable(project) for index in manifest.segments)
         sweeper.runs(needed, now - max(settings.tables, project.settings.airflow.run_timeout))
         for version in _expendable_models(registry, needed, now - settings.hourly_models):
             if not dry_run:
@@ -71,8 +72,8 @@ def _expendable_models(registry: Registry, needed: _Needed, before: int) -> list
     # A rolled-back version is the record by which its descendants are refused.
     needed.models.update(number for number, version in versions.items() if version.status == "rolled_back")
     for number, version in sorted(versions.items(), reverse=True):
-        if number in needed.models and version.parent:
-            needed.models.add(version.parent)
+        if number in needed.models:
+            needed.models.update(filter(None, (version.parent, version.teacher)))
     return [
         version
         for number, version in versions.items()
@@ -103,7 +104,9 @@ class _Sweeper:
                 needed.since = min([needed.since, *(_written([info]) for info in saved)])
                 for state in states:
                     needed.tables.update(state["table_versions"].items())
-                    needed.models.update(filter(None, (state["champion"], state["parent"], state["version"])))
+                    needed.models.update(
+                        filter(None, (state["champion"], state["parent"], state["version"], state.get("teacher")))
+                    )
 
     def table(self, name: str, needed: _Needed) -> None:
         url, found = self._project.stored(name), self._listing(name)

@@ -33,6 +33,7 @@ class Run(BaseModel):
     left_out: list[tuple[int, int]] = []  # faulty stretches, whose lists neither train nor judge
     champion: int | None = None
     parent: int | None = None
+    teacher: int | None = None  # the model is fitted to this version's scores
 
     table_versions: dict[str, int] = {}  # by the table's path in the store
     features_table: str = ""
@@ -42,6 +43,8 @@ class Run(BaseModel):
 
     outcome: Outcome | None = None
     reason: str = ""
+    snapshot: int | None = None
+    canary: bool = False  # the version awaits a canary's verdict, not a person's
     version: int | None = None
     trees: int | None = None
     lists: int = 0
@@ -87,6 +90,11 @@ class Workspace:
         if number not in self._rankers:
             self._rankers[number] = self.registry.load(self.registry.get(number), Ranker.load)
         return self._rankers[number]
+
+    def features_of(self, run: Run) -> dict[str, Feature]:
+        """An append keeps its parent's, and a student takes its teacher's."""
+        source = run.parent or run.teacher
+        return self.ranker(source).card.features if source else self.features
 
     def table(self, run: Run, name: str) -> Table:
         """At the version that the run saw, whatever other runs have written since."""

@@ -12,7 +12,7 @@ _PARTS = ("rankmill.toml", "dags/*.py", "feature_defs/*.py", "expectations/*.jso
 def template_files() -> dict[str, str]:
     paths = (path for pattern in _PARTS for path in sorted(TEMPLATE.glob(pattern)))
     contents = {path.relative_to(TEMPLATE).as_posix(): path.read_text(encoding="utf-8") for path in paths}
-    return contents | {".gitignore": ".rankmill/\n__pycache__/\n"}
+    return contents | {".gitignore": ".rankmill/\nserved/\n__pycache__/\n"}
 
 
 def write_project(folder: Path, contents: Mapping[str, str] | None = None) -> list[str]:

@@ -4,7 +4,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from rankmill import files, ledger, tables
+from rankmill import files, ledger, snapshots, tables
 from rankmill.config.logs import LOGS
 from rankmill.ledger import Entry
 from rankmill.logs.raw import OTHER
@@ -18,10 +18,14 @@ _REASONS_SHOWN = 20
 
 def status(project: Project) -> dict[str, Any]:
     registry = Registry(project)
-    champion = registry.champion()
+    champion, canary = registry.serving()
+    snapshot = next(reversed(snapshots.readable(project)), None)
     versions = [
         {"version": version.number, "cutoff": format_time(version.cutoff)}
-        | {name: getattr(version, name) for name in ("kind", "parent", "trees", "status", "reason", "run_id")}
+        | {
+            name: getattr(version, name)
+            for name in ("kind", "model", "parent", "teacher", "trees", "status", "reason", "run_id")
+        }
         for version in registry.versions()
     ]
     reasons = quarantine_reasons(Table(project.stored("quarantine")))
@@ -29,7 +33,9 @@ def status(project: Project) -> dict[str, Any]:
     return {
         "model": registry.name,
         "tracking_uri": registry.uri,
-        "champion": champion.number if champion else None,
+        "champion": champion,
+        "canary": canary and {"version": canary.version, "share": canary.share, "since": format_time(canary.began)},
+        "snapshot": snapshot and {"version": snapshot.version, "until": format_time(snapshot.until)},
         "versions": versions,
         "logs": _accounts(project, entries, reasons),
         "quarantine": reasons[:_REASONS_SHOWN],

@@ -1,4 +1,4 @@
-"""A run's training set: written by Spark tasks with a checksum per list, and loaded and checked for LightGBM."""
+"""A run's training set: written by Spark tasks with a checksum per list, and loaded and checked for a model."""
 
 import uuid
 from dataclasses import dataclass
@@ -92,7 +92,7 @@ class TrainingSet:
     """Its lists are in an order that their times and ids decide, however Spark spread them over files."""
 
     def __init__(self, folder: str) -> None:
-        self._folder, self._names = folder, sorted(files.listing(f"{folder}/lists"))
+        self.folder, self._names = folder, sorted(files.listing(f"{folder}/lists"))
         parts = [files.read_arrow(f"{folder}/lists/{name}") for name in self._names]
         self._first_lists = grouping.offsets_of(np.array([len(part) for part in parts]))
         written = pa.concat_tables(parts).combine_chunks()
@@ -103,6 +103,10 @@ class TrainingSet:
 
     def __len__(self) -> int:
         return len(self._order)
+
+    @property
+    def rows(self) -> int:
+        return int(self._sizes.sum())
 
     @property
     def digest(self) -> str:
@@ -118,7 +122,7 @@ class TrainingSet:
         codes = np.full(offsets[-1], -1, np.int32)
         ids: list[pa.Array] = []
         for number, name in enumerate(self._names):
-            stored = files.read_arrow(f"{self._folder}/rows/{name}")
+            stored = files.read_arrow(f"{self.folder}/rows/{name}")
             own = slice(*self._first_lists[number : number + 2])
             wanted = goes_to[own] >= 0
             if len(stored) != self._sizes[own].sum():
@@ -147,7 +151,10 @@ def read_holdout(folder: str, share: float) -> pa.Table:
     """The held-out lists with their features by name, in the same order whichever table they came from."""
     rows = pa.concat_tables(files.read_arrow(f"{folder}/holdout/{name}") for name in files.listing(f"{folder}/holdout"))
     rows = rows.combine_chunks()
-    rows = rows.filter(is_held_out(rows["session_id"], share))
+    return in_list_order(rows.filter(is_held_out(rows["session_id"], share)))
+
+
+def in_list_order(rows: pa.Table) -> pa.Table:
     return rows.take(np.lexsort((hashing.hash_column(rows["list_id"]), columns.micros(rows["list_ts"]))))
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from rankmill import columns, files, tables
+from rankmill.errors import ConfigError
 from rankmill.steps.run import Run, Workspace
 from rankmill.steps.selection import Selection
 from rankmill.store import Table
@@ -17,15 +18,17 @@ def choose_window(space: Workspace, run: Run, clean: dict[str, Table]) -> None:
     if run.at is None:
         now = time.time_ns() // 1000
         # One list with a wrong date in the future must not drag the window there.
-        newest = _newest_list(clean["exposures"], now)
+        newest = newest_list(clean["exposures"], now)
         run.closed_by = NEVER if newest is None else now
-        run.end = (newest or _newest_list(clean["exposures"], NEVER) or now) + 1
+        run.end = (newest or newest_list(clean["exposures"], NEVER) or now) + 1
     else:
         run.end = run.closed_by = run.at
     champion = None if run.as_of_only else space.registry.champion()
     run.champion = champion.number if champion else None
     if run.kind == "daily":
         run.start, run.compare_from = run.end - windows.train - windows.valid, run.end - windows.valid
+        if run.teacher and (known := space.registry.get(run.teacher).cutoff) > max(run.end, run.known_by):
+            raise ConfigError(f"version {run.teacher} has learned from the time up to {format_time(known)}, after --at")
     else:
         last_closed = min(run.end, run.closed_by - space.settings.labels.click_window)
         run.start, run.compare_from = last_closed - windows.append, last_closed - windows.append_compare
@@ -56,7 +59,7 @@ def _choose_parent(space: Workspace, run: Run, exposures: Table, quarantine: Tab
             f"Too little to learn from: the hour before {format_time(run.end)} has {lists} lists, and an append "
             f"needs {windows.min_append_lists} (windows.min_append_lists).",
         )
-    if champion.trees + model.append_trees > model.tree_budget:
+    if champion.trees and champion.trees + model.append_trees > model.tree_budget:
         if champion.base is None:
             return run.finish("skipped", f"The champion's {champion.trees} trees leave no room in model.tree_budget.")
         parent = space.registry.get(champion.base)
@@ -71,7 +74,7 @@ def _count_lists(rows: pa.Table) -> int:
     return len(np.unique(columns.text(rows["list_id"]).codes))
 
 
-def _newest_list(exposures: Table, before: int) -> int | None:
+def newest_list(exposures: Table, before: int) -> int | None:
     for part_day in sorted((day for day in exposures.days if day <= before // DAY), reverse=True):
         times = [time for part in exposures.parts([part_day]) if (time := _newest_in(part, before)) is not None]
         if times:

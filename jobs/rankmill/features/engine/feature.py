@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
+from numba import njit
 
 from rankmill import columns, tables
 from rankmill.columns import Column
@@ -14,13 +15,12 @@ if TYPE_CHECKING:
 
 Operand: TypeAlias = "Feature | float"
 
-_OPERATORS = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "min": np.minimum, "max": np.maximum}
-_COMPARISONS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
+_OPERATORS = {name: number for number, name in enumerate(("+", "-", "*", "/", "min", "max", "<", "<=", ">", ">="))}
 # The display order, and what is known only after the list was shown.
 _UNKNOWN_WHEN_RANKING = {
     *("position", "shown", "randomized", "available_at", "event_type", "value", "grade", "logged_label"),
     *("click", "clicked", "is_click", "cart", "carted", "order", "ordered", "purchase", "purchased", "booked"),
-    *("converted", "conversion", "dwell", "dwell_time", "revenue"),
+    *("converted", "conversion", "dwell", "dwell_time", "revenue", "served_score", "shadow_position"),
     *tables.RESERVED,
 }
 
@@ -130,16 +130,25 @@ class Arithmetic(Feature):
     right: Feature
 
     def compute(self, frame: "Frame") -> Column:
-        left, right = frame.numbers(self.left), frame.numbers(self.right)
-        if self.operator in _COMPARISONS:
-            return np.where(np.isnan(left) | np.isnan(right), np.nan, _COMPARISONS[self.operator](left, right))
-        with np.errstate(all="ignore"):
-            result = _OPERATORS[self.operator](left, right)
-        result[np.isinf(result)] = np.nan
-        return result
+        return _combined(_OPERATORS[self.operator], frame.numbers(self.left), frame.numbers(self.right))
 
     def describe(self) -> str:
         return f"({self.left.describe()} {self.operator} {self.right.describe()})"
+
+
+@njit(cache=True, error_model="numpy")
+def _combined(operator: int, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    results = np.empty(len(left))
+    for row in range(len(left)):
+        a, b = left[row], right[row]
+        if operator < 4:
+            result = (a + b, a - b, a * b, a / b)[operator]
+        elif operator < 6:
+            result = (a if a < b else b, a if a > b else b)[operator - 4]
+        else:
+            result = 1.0 * (a < b, a <= b, a > b, a >= b)[operator - 6]
+        results[row] = np.nan if np.isnan(a) or np.isnan(b) or np.isinf(result) else result
+    return results
 
 
 def operand(value: Operand) -> Feature:

@@ -23,15 +23,19 @@ Answerer = Callable[["Request", Probes], Answer]
 class Frame:
     def __init__(self, name: str, rows: pa.Table, time: np.ndarray, plan: "Plan", answerer: Answerer) -> None:
         self.name, self.rows, self.time, self.plan, self.answerer = name, rows, time, plan, answerer
+        self.moment: int | None = None  # the time of all rows, where they are known to share one
+        self.known: tuple[np.ndarray, np.ndarray] | None = None  # for records with no table: `ts`, and when known
         self._memory: dict[Hashable, Any] = {}
 
     def __len__(self) -> int:
         return len(self.time)
 
     def __getitem__(self, feature: Feature) -> Column:
-        if feature not in self.plan.shared:
-            return feature.compute(self)
-        return self.remember(feature, lambda: feature.compute(self))
+        if (column := self._memory.get(feature.fingerprint)) is None:
+            column = feature.compute(self)
+            if feature.fingerprint in self.plan.shared:
+                self._memory[feature.fingerprint] = column
+        return column
 
     def remember(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         if key not in self._memory:
@@ -39,12 +43,13 @@ class Frame:
         return self._memory[key]
 
     def numbers(self, feature: Feature) -> np.ndarray:
-        return columns.numbers(self[feature])
+        column = self[feature]
+        return columns.numbers(column) if isinstance(column, Coded) else column
 
     def text(self, feature: Feature) -> Coded:
-        return self.remember(("text", feature), lambda: columns.text(self[feature]))
+        return self.remember(("text", feature.fingerprint), lambda: columns.text(self[feature]))
 
-    def column(self, name: str) -> Coded:
+    def column(self, name: str) -> Column:
         if name not in self.rows.schema.names:
             raise LookupError(self.name, name)
         return columns.from_arrow(self.rows[name])
@@ -54,7 +59,7 @@ class Frame:
         """List `i` is rows `offsets[i]:offsets[i + 1]`."""
         if self.name != "exposures":
             raise TypeError(f"a within-list feature cannot be computed on {self.name}")
-        return self.remember("offsets", lambda: grouping.run_offsets(self.column("list_id").codes))
+        return self.remember("offsets", lambda: grouping.run_offsets(columns.from_arrow(self.rows["list_id"]).codes))
 
     @property
     def list_of_row(self) -> np.ndarray:

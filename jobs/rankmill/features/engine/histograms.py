@@ -12,7 +12,7 @@ from rankmill.features.engine.feature import is_null
 from rankmill.features.engine.frame import Answer, Frame
 from rankmill.features.engine.keys import Probes, match, runs_of
 from rankmill.features.engine.lookup import Index
-from rankmill.features.engine.segment import Segment, cutoff_range
+from rankmill.features.engine.segment import Segment, extent
 from rankmill.grouping import first_at_least
 
 
@@ -36,7 +36,7 @@ class HistogramIndex(Index):
 
     def answer(self, segments: Sequence[Segment], probes: Probes, windows: Sequence[int]) -> Answer:
         """Under `("counts", window)`, a list per probe. Numbers also come under `("values", window)`, ascending."""
-        asked = cutoff_range(probes)
+        asked = extent(probes.cutoffs)
         gathered, values = [], []
         for segment in [segments[0], *(segment for segment in segments[1:] if segment.matters(asked, max(windows)))]:
             key, stored = match(probes.keys, segment.keys).T
@@ -64,7 +64,7 @@ class HistogramIndex(Index):
         return answer
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True)
 def _count(
     starts: np.ndarray,
     entries: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],

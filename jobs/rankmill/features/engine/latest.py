@@ -11,7 +11,7 @@ from rankmill.columns import Coded, Column
 from rankmill.features.engine.frame import Answer, Frame
 from rankmill.features.engine.keys import Probes, match
 from rankmill.features.engine.lookup import Index
-from rankmill.features.engine.segment import Segment, cutoff_range
+from rankmill.features.engine.segment import Segment, extent
 from rankmill.grouping import first_at_least
 from rankmill.times import NEVER
 
@@ -34,7 +34,7 @@ class LatestIndex(Index):
 
     def answer(self, segments: Sequence[Segment], probes: Probes, windows: Sequence[int]) -> Answer:
         best = np.full((5, len(probes.cutoffs)), -NEVER)
-        asked, oldest_found = cutoff_range(probes), -NEVER
+        asked, oldest_found = extent(probes.cutoffs), -NEVER
         used = sorted((s for s in segments if s.matters(asked, max(windows))), key=lambda segment: -segment.bounds[1])
         for number, segment in enumerate(used):
             if segment.bounds[1] < oldest_found:  # every probe has something newer than all that is left
@@ -70,7 +70,7 @@ def _coded(column: Column, rows: np.ndarray) -> Coded:
     return columns.used_only(Coded(column.codes[rows], column.values))
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True)
 def _find(
     pairs: np.ndarray,
     probe_starts: np.ndarray,

@@ -1,7 +1,8 @@
 """Features that look back in time. The cutoff rule is written here, once."""
 
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from rankmill.features.engine.plan import Request
 
 By = Feature | str | Sequence[Feature | str]
+Time = TypeVar("Time", int, np.ndarray)
 LIVE = 1  # a refresh of one microsecond
 
 
@@ -26,7 +28,7 @@ class Clock(Node):
     refresh: int
     delay: int
 
-    def cutoffs(self, time: np.ndarray) -> np.ndarray:
+    def cutoffs(self, time: Time) -> Time:
         """floor(time − delay, refresh). A record counts when cutoff − window ≤ ts < cutoff and it is available."""
         return time if self.refresh == LIVE else (time - self.delay) // self.refresh * self.refresh
 
@@ -57,6 +59,10 @@ class Index(Node):
         """`segments` has at least one, even if it is empty."""
         raise NotImplementedError
 
+    @cached_property
+    def is_by_session(self) -> bool:
+        return Field("session_id") in self.by
+
     def inputs(self) -> list[Feature]:
         return [*self.by, *(measure.value for measure in self.measures if measure.value is not None)]
 
@@ -67,8 +73,8 @@ class Index(Node):
         """The records' keys, whose `rows` are places among the records, and each entry's rounded times."""
         parts = [columns.take(part, records.rows) for part in key_parts(records.frame, self.by)]
         keyed = key_rows(parts, np.arange(len(records.rows)))
-        ts, known = (times[keyed.rows] // self.step * self.step for times in (records.ts, records.known))
-        return keyed, ts, known
+        ts, known = records.ts[keyed.rows], records.known[keyed.rows]
+        return (keyed, ts, known) if self.step == 1 else (keyed, ts - ts % self.step, known - known % self.step)
 
 
 class Asked(NamedTuple):
@@ -110,10 +116,13 @@ class Lookup(Feature):
 
     def answered(self, frame: Frame) -> tuple[Asked, Answer, int]:
         """The frame's questions, their answers, and this measure's number in them."""
-        request = frame.plan.request_of[self]
-        asked = ask(frame, request)
-        answer = frame.remember(request, lambda: frame.answerer(request, asked.probes))
-        return asked, answer, request.index.measures.index(self.measure)
+        request, number = frame.plan.asking[self.fingerprint]
+
+        def answer() -> tuple[Asked, Answer]:
+            asked = ask(frame, request)
+            return asked, frame.answerer(request, asked.probes)
+
+        return *frame.remember(request.fingerprint, answer), number
 
     def probe_of_row(self, frame: Frame, asked: Asked) -> np.ndarray:
         """-1 for a row whose key is null."""
@@ -136,21 +145,25 @@ class Lookup(Feature):
 def key_parts(frame: Frame, by: Sequence[Feature]) -> list[Coded]:
     def part(key: Feature) -> Coded:
         column: Column = frame[key]
-        return column if isinstance(column, Coded) and columns.is_list(column) else columns.text(column)
+        if isinstance(column, Coded) and columns.is_list(column):
+            return column
+        return frame.remember(("text", key.fingerprint), lambda: columns.text(column))
 
-    return [frame.remember(("key part", key), lambda key=key: part(key)) for key in by]  # type: ignore[misc]
+    return [part(key) for key in by]
 
 
 def ask(frame: Frame, request: "Request") -> Asked:
     def distinct() -> Asked:
         keyed = frame.remember(
-            ("keys", request.keys), lambda: key_rows(key_parts(frame, request.keys), np.arange(len(frame)))
+            request.keyed_by, lambda: key_rows(key_parts(frame, request.keys), np.arange(len(frame)))
         )
+        if frame.moment is not None:
+            return Asked(Probes.at(keyed.keys, request.clock.cutoffs(frame.moment)), keyed, keyed.ids)
         cutoffs = frame.remember(request.clock, lambda: request.clock.cutoffs(frame.time))[keyed.rows]
         runs = runs_of(keyed, cutoffs)
         return Asked(Probes(keyed.keys, runs.starts, cutoffs[runs.example]), keyed, runs.of_entry)
 
-    return frame.remember(("probes", request.keys, request.clock), distinct)
+    return frame.remember((request.keyed_by, request.clock.fingerprint), distinct)
 
 
 def clock(refresh: str, delay: str) -> Clock:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from math import gcd
 
 import numpy as np
@@ -17,6 +18,7 @@ from rankmill.features.engine.lookup import Clock, Index, Lookup
 from rankmill.features.engine.node import Node
 from rankmill.features.engine.segment import Segment
 from rankmill.features.engine.sources import ALWAYS_READ, TABLE_OF, frame_of
+from rankmill.hashing import digest
 from rankmill.times import NEVER
 
 
@@ -31,6 +33,10 @@ class Request(Node):
     def answer(self, segments: Sequence[Segment], probes: Probes) -> Answer:
         return self.index.answer(segments, probes, self.windows)
 
+    @cached_property
+    def keyed_by(self) -> str:
+        return digest([key.fingerprint for key in self.keys])
+
     @property
     def lookback(self) -> int:
         return lookback(max(self.windows), self.clock)
@@ -41,7 +47,7 @@ class Plan:
         self.features = dict(features)
         nodes = list(dict.fromkeys(node for feature in features.values() for node in feature.walk()))
         uses = Counter([*features.values(), *(child for node in nodes for child in node.children())])
-        self.shared = {node for node, count in uses.items() if count > 1}
+        self.shared = {node.fingerprint for node, count in uses.items() if count > 1}
 
         sharing: dict[object, list[Lookup]] = defaultdict(list)
         for node in nodes:
@@ -59,6 +65,11 @@ class Plan:
                 asking = tuple(lookup.row_inputs()), lookup.clock
                 windows = {other.window for other in lookups if (tuple(other.row_inputs()), other.clock) == asking}
                 self.request_of[lookup] = Request(index, *asking, tuple(sorted(windows)))
+        # By fingerprint, which is quicker to look up: each lookup's request, and its measure's number there.
+        self.asking = {
+            lookup.fingerprint: (request, request.index.measures.index(lookup.measure))
+            for lookup, request in self.request_of.items()
+        }
 
     def requests(self, features: Iterable[Feature]) -> list[Request]:
         """What computing these on a frame asks for; a request comes after those that its key needs."""

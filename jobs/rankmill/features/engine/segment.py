@@ -1,13 +1,16 @@
 """A segment is the part of an index that one batch of records makes. A lookup visits the segments in its window."""
 
+import zlib
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
+from numba import njit
 
 from rankmill import columns, hashing
 from rankmill.columns import Coded
-from rankmill.features.engine.keys import Keys, Probes
+from rankmill.features.engine.keys import Keys
 from rankmill.times import NEVER
 
 
@@ -33,16 +36,12 @@ class Segment:
         arrays: dict[str, np.ndarray],
         values: list[Coded],
     ) -> "Segment":
-        first, last, first_known, last_known = (
-            int(extreme(array, initial=initial))
-            for array in (times, known)
-            for extreme, initial in ((np.min, NEVER), (np.max, -NEVER))
-        )
-        known = times if np.array_equal(times, known) else known
+        bounds = (*extent(times), *extent(known))
+        known = known if (times != known).any() else times
         frozen = {name: hashing.read_only(array.ravel()) for name, array in arrays.items()}
         views = [hashing.read_only(array) for array in (starts, times)]
         views.append(views[-1] if known is times else hashing.read_only(known))
-        return cls(keys, views[0], views[1], views[2], (first, last, first_known, last_known), frozen, values)
+        return cls(keys, views[0], views[1], views[2], bounds, frozen, values)
 
     def matters(self, cutoffs: tuple[int, int], window: int) -> bool:
         """Whether any cutoff in this closed range can see any of its entries."""
@@ -52,6 +51,7 @@ class Segment:
         """One row of lists, so that reading it back copies nothing."""
         flat = {"hashes": self.keys.hashes, "names": self.keys.names, "starts": self.starts, "times": self.times}
         flat["bounds"] = np.array(self.bounds)
+        flat["checksum"] = np.array([self._checksum()])
         flat |= {} if self.known is self.times else {"known": self.known}
         flat |= {f"array {name}": array for name, array in self.arrays.items()}
         for number, value in enumerate(self.values):
@@ -59,11 +59,25 @@ class Segment:
         return pa.table({name: pa.LargeListArray.from_arrays([0, len(array)], array) for name, array in flat.items()})
 
     @classmethod
+    def verified(cls, table: pa.Table) -> "Segment":
+        """For serving, whose kernels must not follow a damaged offset. It reads the whole segment once."""
+        table.validate(full=True)
+        segment = cls.from_table(table)
+        if "checksum" in table.column_names and table["checksum"][0].as_py() != [segment._checksum()]:
+            raise ValueError("it is not as it was written")
+        return segment
+
+    def _checksum(self) -> int:
+        values = [array for value in self.values for array in (value.codes, hashing.hash_column(value.values))]
+        arrays = *self.keys, self.starts, self.times, self.known, np.array(self.bounds), *self.arrays.values(), *values
+        return reduce(lambda crc, array: zlib.crc32(np.ascontiguousarray(array).data, crc), arrays, 0)
+
+    @classmethod
     def from_table(cls, table: pa.Table) -> "Segment":
         flat = {name: columns.whole(table[name]).values for name in table.column_names}
         times = flat["times"].to_numpy()
         return cls(
-            Keys(flat["hashes"].to_numpy(), flat["names"]),
+            Keys(flat["hashes"].to_numpy(), *hashing.byte_layout(flat["names"])),
             flat["starts"].to_numpy(),
             times,
             flat["known"].to_numpy() if "known" in flat else times,
@@ -73,5 +87,9 @@ class Segment:
         )
 
 
-def cutoff_range(probes: Probes) -> tuple[int, int]:
-    return int(probes.cutoffs.min(initial=NEVER)), int(probes.cutoffs.max(initial=-NEVER))
+@njit(cache=True)
+def extent(times: np.ndarray) -> tuple[int, int]:
+    first, last = NEVER, -NEVER
+    for time in times:
+        first, last = min(first, time), max(last, time)
+    return first, last

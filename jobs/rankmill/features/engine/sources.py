@@ -1,12 +1,13 @@
 """The records that windowed features read."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
 
 from rankmill import columns, grouping, tables
+from rankmill.columns import Coded
 from rankmill.features.engine.frame import Answerer, Frame
 from rankmill.features.engine.node import Node
 from rankmill.times import NEVER
@@ -53,14 +54,19 @@ class Source(Node):
     curve: tuple[float, ...] = ()
 
     def keeps(self, records: Records) -> np.ndarray:
-        frame, keep = records.frame, np.ones(len(records.rows), np.bool_)
+        frame = records.frame
         if self.event_types:
-            kinds = frame.column("event_type")
-            named = np.array([kind in self.event_types for kind in kinds.values.to_pylist()], np.bool_)
-            keep &= kinds.spread(named, False)[records.rows]
+            keep = columns.mapped(cast(Coded, frame.column("event_type")), self.event_types, self._names, False)[
+                records.rows
+            ]
+        else:
+            keep = np.ones(len(records.rows), np.bool_)
         if self.min_value is not None:
             keep &= columns.numbers(frame.column("value"))[records.rows] >= self.min_value
         return keep
+
+    def _names(self, kinds: pa.Array) -> np.ndarray:
+        return np.array([kind in self.event_types for kind in kinds.to_pylist()], np.bool_)
 
     def weights(self, records: Records) -> np.ndarray | None:
         """What each record counts for, where that is not 1."""
@@ -95,6 +101,8 @@ def records_of(kind: str, frame: Frame, *, borrows: bool) -> Records:
         signs = np.repeat([-1, 1], len(frame) // 2)
         known = frame.time - (signs > 0)
         return Records(frame, everything, known, known, signs)
+    if frame.known is not None:
+        return Records(frame, everything, *frame.known)
     records = Records(frame, everything, columns.micros(frame.rows["ts"]), tables.known_at(frame.rows))
     if kind == "events" and borrows:
         return records._replace(known=np.maximum(records.known, columns.micros(frame.rows["credited_at"])))

@@ -1,16 +1,18 @@
 """An index of running totals, which answers counts and sums over any window."""
 
 from collections.abc import Hashable, Sequence
+from functools import cached_property, reduce
+from itertools import accumulate, pairwise
 
 import numpy as np
 from numba import njit
 
-from rankmill import grouping
+from rankmill import grouping, hashing
 from rankmill.columns import Column
 from rankmill.features.engine.frame import Answer, Frame
-from rankmill.features.engine.keys import Probes, match, runs_of
+from rankmill.features.engine.keys import Probes, Word, find_runs, match, names_of, same_name
 from rankmill.features.engine.lookup import Index, Measure
-from rankmill.features.engine.segment import Segment, cutoff_range
+from rankmill.features.engine.segment import Segment, extent
 from rankmill.features.engine.sources import Records
 from rankmill.grouping import first_at_least
 
@@ -23,27 +25,22 @@ LARGEST_VALUE = 1e20
 class TotalsIndex(Index):
     def build(self, frame: Frame) -> Segment:
         records = self.records(frame)
-        records = records.where(np.any([measure.source.keeps(records) for measure in self.measures], axis=0))
+        kept = [measure.source.keeps(records) for measure in self.measures]
+        records = records.where(wanted := reduce(np.logical_or, kept))
         keyed, ts, known = self.entries(records)
-        late = not np.array_equal(ts, known)
-        runs = runs_of(keyed, ts, known) if late else runs_of(keyed, ts)
-
-        amounts = [amount for measure in self.measures for amount in _amounts(measure, records)]
-        sums = np.zeros((len(runs.example) + 1, len(amounts)), np.int64)
-        for column, amount in enumerate(amounts):
-            np.add.at(sums[1:, column], runs.of_entry, amount[keyed.rows])
-        np.cumsum(sums, axis=0, out=sums)
-        arrays = {"sums": sums, "totals": np.diff(sums[runs.starts], axis=0)}
-        known = known[runs.example]
-        if late:
-            arrays["horizon"] = _running_max(known, runs.starts)
-        return Segment.of(keyed.keys, runs.starts, ts[runs.example], known, arrays, [])
+        amounts = [
+            a for measure, own in zip(self.measures, kept, strict=True) for a in _amounts(measure, records, own[wanted])
+        ]
+        starts, ts, known, sums, totals, horizon = _accumulate(
+            keyed.ids, len(keyed.keys.hashes), np.array((ts, known)), keyed.rows, np.array(amounts, np.int64)
+        )
+        arrays = {"sums": sums, "totals": totals} | ({"horizon": horizon} if len(horizon) else {})
+        return Segment.of(keyed.keys, starts, ts, known, arrays, [])
 
     def answer(self, segments: Sequence[Segment], probes: Probes, windows: Sequence[int]) -> Answer:
-        widths = [3 if _is_fractional(measure) else 1 for measure in self.measures]
-        per_probe = np.zeros((len(windows), sum(widths), len(probes.cutoffs)), np.int64)
-        per_key = np.zeros((len(windows), sum(widths), len(probes.keys.hashes)), np.int64)
-        asked, spans = cutoff_range(probes), np.array(windows, np.int64)
+        per_probe = np.zeros((len(windows), self._limbs[-1], len(probes.cutoffs)), np.int64)
+        per_key = np.zeros((len(windows), self._limbs[-1], len(probes.keys.hashes)), np.int64)
+        asked, spans = extent(probes.cutoffs), np.array(windows, np.int64)
         for segment in segments:
             if segment.matters(asked, max(windows)):
                 arrays = segment.arrays
@@ -56,12 +53,32 @@ class TotalsIndex(Index):
                     per_probe,
                     per_key,
                 )
-        totals = _combine(per_probe, per_key, probes.starts)
+        return self._as_answer(_combine(per_probe, per_key, probes.starts), windows)
+
+    def answer_rows(
+        self, frame: Frame, of_records: tuple[Word, ...], of_rows: tuple[Word, ...], cutoff: int, windows: Sequence[int]
+    ) -> Answer:
+        """With an entry per row, from a frame of records too few to be worth a segment."""
+        records = self.records(frame)
+        amounts = [a for measure in self.measures for a in _amounts(measure, records, measure.source.keeps(records))]
+        found = _add_records(
+            of_records, records.known, records.ts, np.array(amounts, np.int64), of_rows, cutoff, windows
+        )
+        return self._as_answer(found, windows)
+
+    @cached_property
+    def _limbs(self) -> list[int]:
+        """Where each measure's columns begin, and then their number."""
+        return [*accumulate((3 if _is_fractional(measure) else 1 for measure in self.measures), initial=0)]
+
+    def _as_answer(self, totals: np.ndarray, windows: Sequence[int]) -> Answer:
         answer: dict[Hashable, Column] = {}
-        for by_limb, window in zip(totals, windows, strict=True):
-            for number, (start, width) in enumerate(zip(grouping.offsets_of(np.array(widths)), widths, strict=False)):
-                limbs = by_limb[start : start + width]
-                answer[number, window] = limbs[0] if width == 1 else limbs[0] * _LIMB + limbs[1] + limbs[2] / _LIMB
+        for limbs, window in zip(totals, windows, strict=True):
+            for number, (at, stop) in enumerate(pairwise(self._limbs)):
+                is_count = stop == at + 1
+                answer[number, window] = (
+                    limbs[at] if is_count else limbs[at] * _LIMB + limbs[at + 1] + limbs[at + 2] / _LIMB
+                )
         return answer
 
 
@@ -69,8 +86,8 @@ def _is_fractional(measure: Measure) -> bool:
     return measure.value is not None or bool(measure.source.curve)
 
 
-def _amounts(measure: Measure, records: Records) -> list[np.ndarray]:
-    counts = measure.source.keeps(records) * (np.int64(1) if records.signs is None else records.signs)
+def _amounts(measure: Measure, records: Records, kept: np.ndarray) -> list[np.ndarray]:
+    counts = kept if records.signs is None else kept * records.signs
     if not _is_fractional(measure):
         return [counts]
     weights = measure.source.weights(records)
@@ -84,16 +101,30 @@ def _amounts(measure: Measure, records: Records) -> list[np.ndarray]:
     return [limb.astype(np.int64) for limb in (high, middle, np.rint(fraction * _LIMB))]
 
 
-@njit(cache=True)
-def _running_max(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    highest = values.copy()
-    for key in range(len(starts) - 1):
-        for at in range(starts[key] + 1, starts[key + 1]):
-            highest[at] = max(highest[at], highest[at - 1])
-    return highest
+@njit(cache=True, nogil=True)
+def _accumulate(
+    ids: np.ndarray, keys: int, times: np.ndarray, rows: np.ndarray, amounts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """An entry per key and pair of times. The horizon, a key's latest `known` so far, is empty if nothing was late."""
+    of_entry, example, starts = find_runs(*grouping.sort_by_keys(ids, keys, times), times)
+    ts, known, horizon = np.empty_like(example), np.empty_like(example), np.empty_like(example)
+    sums, totals = np.zeros((len(example) + 1, len(amounts)), np.int64), np.zeros((keys, len(amounts)), np.int64)
+    for column in range(len(amounts)):
+        for entry, run in enumerate(of_entry):
+            sums[run + 1, column] += amounts[column, rows[entry]]
+    late = False
+    for key in range(keys):
+        for run in range(starts[key], starts[key + 1]):
+            ts[run], known[run] = times[0, example[run]], times[1, example[run]]
+            horizon[run] = known[run] if run == starts[key] else max(known[run], horizon[run - 1])
+            late |= known[run] != ts[run]
+            for column in range(len(amounts)):
+                totals[key, column] += sums[run + 1, column]
+                sums[run + 1, column] += sums[run, column]
+    return starts, ts, known, sums, totals, horizon if late else horizon[:0]
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True)
 def _add_segment(
     pairs: np.ndarray,
     asked: tuple[np.ndarray, np.ndarray, np.ndarray],
@@ -141,6 +172,33 @@ def _add_segment(
 
 
 @njit(cache=True)
+def _add_records(
+    of_records: tuple[Word, ...],
+    known: np.ndarray,
+    ts: np.ndarray,
+    amounts: np.ndarray,
+    of_rows: tuple[Word, ...],
+    cutoff: int,
+    windows: tuple[int, ...],
+) -> np.ndarray:
+    (record_offsets, record_data), (offsets, data) = names_of(of_records), names_of(of_rows)
+    record_hashes, hashes = hashing.hash_bytes(record_offsets, record_data), hashing.hash_bytes(offsets, data)
+    sums = np.zeros((len(windows), len(amounts), len(hashes)), np.int64)
+    for record in range(len(ts)):
+        usable = known[record] < cutoff
+        for part in of_records:
+            usable &= part[0][record] >= 0
+        for row in range(len(hashes) if usable else 0):
+            if hashes[row] == record_hashes[record] and same_name(
+                offsets, data, row, record_offsets, record_data, record
+            ):
+                for number, window in enumerate(windows):
+                    for column in range(len(amounts) if ts[record] >= cutoff - window else 0):
+                        sums[number, column, row] += amounts[column, record]
+    return sums.astype(np.float64)
+
+
+@njit(cache=True, nogil=True)
 def _combine(per_probe: np.ndarray, per_key: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """The two added up, as floats in the memory of the first."""
     totals = per_probe.view(np.float64)

@@ -1,8 +1,9 @@
 """Features that take a key's newest record: attributes of items and users, and last actions."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 
 import numpy as np
+import pyarrow as pa
 
 from rankmill import columns, tables
 from rankmill.columns import Coded, Column
@@ -11,6 +12,7 @@ from rankmill.features.engine.frame import Frame
 from rankmill.features.engine.latest import LatestIndex
 from rankmill.features.engine.lookup import By, Lookup, Measure, clock, keys, measure, span
 from rankmill.features.engine.sources import Source
+from rankmill.features.kinds.transforms import Present
 from rankmill.times import DAY, NEVER, SECOND
 
 _RECORD_TIME = Field("ts")
@@ -33,7 +35,7 @@ class Latest(Lookup):
             newest = np.full(len(frame), np.nan)
             np.fmax.at(newest, asked.keyed.rows, columns.numbers(found)[asked.probe_of_entry])
             return newest
-        return Coded(np.append(found.codes, np.int32(-1))[self.probe_of_row(frame, asked)], found.values)
+        return Coded(columns.spread(self.probe_of_row(frame, asked), found.codes, -1), found.values)
 
     def describe(self) -> str:
         kind, value = self.measure.source.kind, self.measure.value
@@ -56,6 +58,15 @@ def item(name: str, *, refresh: str = "live", delay: str = "15m") -> Feature:
 def user(name: str, *, refresh: str = "live", delay: str = "15m") -> Feature:
     """An attribute from the user's newest row before the cutoff."""
     return _attribute("users", name, refresh, delay)
+
+
+def every_attribute(schemas: Mapping[str, pa.Schema]) -> dict[str, Feature]:
+    """A feature on each column of the items and the users. Together they make one index for each."""
+    return {
+        f"{log}.{name}": Present(_attribute(log, name, "live", ""))
+        for log in tables.ENTITY_KEY
+        for name in schemas[log].names
+    }
 
 
 def last(

@@ -1,8 +1,7 @@
 """Features within a list. Values are sorted before they are summed, so display order changes no bit of a result."""
 
-from typing import NamedTuple
-
 import numpy as np
+from numba import njit
 
 from rankmill import grouping
 from rankmill.columns import Column
@@ -10,55 +9,114 @@ from rankmill.features.engine.feature import Feature, feature, logged
 from rankmill.features.engine.frame import Frame
 from rankmill.features.kinds.distributions import entropies
 
-
-class Sorted(NamedTuple):
-    """Each list's values that are not null, ascending."""
-
-    rows: np.ndarray
-    values: np.ndarray
-    lists: np.ndarray
-    starts: np.ndarray
-    sizes: np.ndarray
-
-    def mean_of(self, values: np.ndarray) -> np.ndarray:
-        return np.bincount(self.lists, values, len(self.sizes)) / np.where(self.sizes > 0, self.sizes, np.nan)
-
-    def at(self, places: np.ndarray) -> np.ndarray:
-        return np.append(self.values, np.nan)[np.where(self.sizes > 0, self.starts + places, -1)]
-
-    def moments(self) -> tuple[np.ndarray, np.ndarray]:
-        """Mean and variance, measured from the least value so that equal values give exactly 0."""
-        least = self.at(np.zeros_like(self.sizes))
-        mean = least + self.mean_of(self.values - least[self.lists])
-        return mean, self.mean_of(np.square(self.values - mean[self.lists]))
-
-    def to_rows(self, values: np.ndarray, count: int) -> np.ndarray:
-        spread = np.full(count, np.nan)
-        spread[self.rows] = values
-        return spread
+_ZSCORE, _PERCENTILE, _MEDIAN, _VARIANCE, _MEAN = range(5)
+_SHORT = 256
 
 
 class OfNumbers(Feature):
     value: Feature
 
-    def sorted(self, frame: Frame) -> Sorted:
-        def sort() -> Sorted:
-            values = frame.numbers(self.value) + 0.0
-            rows = np.flatnonzero(~np.isnan(values))
-            bits, lists = values[rows].view(np.int64), frame.list_of_row[rows]
-            # A float's bits order as it does, once a negative one's are flipped.
-            order, starts = grouping.sort_within(lists, len(frame.offsets) - 1, bits ^ ((bits >> 63) & (2**63 - 1)))
-            return Sorted(rows[order], values[rows[order]], lists, starts[:-1], np.diff(starts))
+    def statistic(self, frame: Frame, which: int, top: int | None = None) -> np.ndarray:
+        rows = frame.remember(
+            ("ascending", self.value.fingerprint), lambda: _ascending(frame.numbers(self.value), frame.offsets)
+        )
+        return _statistic(which, *rows, frame.offsets, top or len(frame))
 
-        return frame.remember(("sorted", self.value), sort)
+
+@njit(cache=True)
+def _ascending(values: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each list's rows in order of value with nulls last, and those values."""
+    tidy, lists = np.empty((1, len(values))), np.empty(len(values), np.int64)
+    keys, longest = tidy.view(np.int64), 0
+    bits = keys[0]
+    for number in range(len(offsets) - 1):
+        longest = max(longest, offsets[number + 1] - offsets[number])
+        for row in range(offsets[number], offsets[number + 1]):
+            tidy[0, row], lists[row] = values[row] + 0.0, number
+            # A float's bits order as it does, once a negative one's are flipped.
+            bits[row] = 2**63 - 1 if np.isnan(values[row]) else bits[row] ^ ((bits[row] >> 63) & (2**63 - 1))
+    rows = _by_counting(bits, offsets) if longest <= _SHORT else grouping.sort_by_keys(lists, len(offsets) - 1, keys)[0]
+    ordered = np.empty(len(values))
+    for at, row in enumerate(rows):
+        ordered[at] = values[row] + 0.0
+    return rows, ordered
+
+
+@njit(cache=True)
+def _by_counting(keys: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Comparing every pair has no branch to guess wrong, which beats sorting on a short list."""
+    rows, ties = np.empty(len(keys), np.int64), np.zeros(len(keys), np.int64)
+    for number in range(len(offsets) - 1):
+        own = keys[offsets[number] : offsets[number + 1]]
+        for row in range(len(own)):
+            place = offsets[number]
+            for other in range(len(own)):
+                place += own[other] < own[row]
+            rows[place + ties[place]] = offsets[number] + row
+            ties[place] += 1
+    return rows
+
+
+@njit(cache=True, error_model="numpy")
+def _statistic(which: int, rows: np.ndarray, values: np.ndarray, offsets: np.ndarray, top: int) -> np.ndarray:
+    found = np.full(len(rows), np.nan)
+    for number in range(len(offsets) - 1):
+        members, own = rows[offsets[number] : offsets[number + 1]], values[offsets[number] : offsets[number + 1]]
+        size = 0
+        for value in own:
+            size += not np.isnan(value)
+        if not size:
+            continue
+        if which == _PERCENTILE:
+            _percentiles(own[:size], members, found)
+        elif which == _ZSCORE:
+            mean, variance = _moments(own[:size])
+            for at in range(size):
+                found[members[at]] = (own[at] - mean) / np.sqrt(variance if variance > 0 else np.inf)
+        else:
+            common = _summary(which, own[:size], top)
+            for row in members:
+                found[row] = common
+    return found
+
+
+@njit(cache=True)
+def _percentiles(values: np.ndarray, rows: np.ndarray, found: np.ndarray) -> None:
+    first = 0
+    for at in range(1, len(values) + 1):
+        if at == len(values) or values[at] != values[first]:
+            for tied in range(first, at):
+                found[rows[tied]] = (first + at - 1) / 2 / (len(values) - 1) if len(values) > 1 else 0.5
+            first = at
+
+
+@njit(cache=True)
+def _summary(which: int, values: np.ndarray, top: int) -> float:
+    if which == _MEDIAN:
+        return (values[(len(values) - 1) // 2] + values[len(values) // 2]) / 2
+    if which == _VARIANCE:
+        return _moments(values)[1]
+    total = 0.0
+    for value in values[-top:]:
+        total += value
+    return total / min(len(values), top)
+
+
+@njit(cache=True)
+def _moments(values: np.ndarray) -> tuple[float, float]:
+    """Mean and variance, measured from the least value so that equal values give exactly 0."""
+    total = squares = 0.0
+    for value in values:
+        total += value - values[0]
+    mean = values[0] + total / len(values)
+    for value in values:
+        squares += (value - mean) * (value - mean)
+    return mean, squares / len(values)
 
 
 class ListZscore(OfNumbers):
     def compute(self, frame: Frame) -> Column:
-        lists = self.sorted(frame)
-        mean, variance = lists.moments()
-        spread = np.sqrt(np.where(variance > 0, variance, np.inf))
-        return lists.to_rows((lists.values - mean[lists.lists]) / spread[lists.lists], len(frame))
+        return self.statistic(frame, _ZSCORE)
 
     def depends_on_scale_of(self, column: str) -> bool:
         return False
@@ -66,11 +124,7 @@ class ListZscore(OfNumbers):
 
 class ListPercentile(OfNumbers):
     def compute(self, frame: Frame) -> Column:
-        lists = self.sorted(frame)
-        ties = grouping.run_offsets(lists.lists, lists.values)
-        ranks = np.repeat((ties[:-1] + ties[1:] - 1) / 2, np.diff(ties)) - lists.starts[lists.lists]
-        others = lists.sizes[lists.lists] - 1
-        return lists.to_rows(np.where(others > 0, ranks / np.maximum(others, 1), 0.5), len(frame))
+        return self.statistic(frame, _PERCENTILE)
 
     def depends_on_scale_of(self, column: str) -> bool:
         return False
@@ -78,25 +132,19 @@ class ListPercentile(OfNumbers):
 
 class ListMedian(OfNumbers):
     def compute(self, frame: Frame) -> Column:
-        lists = self.sorted(frame)
-        return ((lists.at((lists.sizes - 1) // 2) + lists.at(lists.sizes // 2)) / 2)[frame.list_of_row]
+        return self.statistic(frame, _MEDIAN)
 
 
 class ListVariance(OfNumbers):
     def compute(self, frame: Frame) -> Column:
-        return self.sorted(frame).moments()[1][frame.list_of_row]
+        return self.statistic(frame, _VARIANCE)
 
 
 class ListMean(OfNumbers):
     top: int | None
 
     def compute(self, frame: Frame) -> Column:
-        lists = self.sorted(frame)
-        if self.top is not None:
-            kept = np.arange(len(lists.rows)) >= (lists.starts + lists.sizes - self.top)[lists.lists]
-            sizes = np.minimum(lists.sizes, self.top)
-            lists = Sorted(lists.rows[kept], lists.values[kept], lists.lists[kept], np.cumsum(sizes) - sizes, sizes)
-        return lists.mean_of(lists.values)[frame.list_of_row]
+        return self.statistic(frame, _MEAN, self.top)
 
 
 class ListLength(Feature):
@@ -108,31 +156,37 @@ class OfCategories(Feature):
     value: Feature
 
     def tally(self, frame: Frame) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The rows that have a value, sorted by list and value; and each run's first place among them, and length."""
+        """For each row: how many in its list have its value, that as a share, and whether it is the first of them."""
+        codes, words = frame.text(self.value)
+        return _tally(codes, len(words), frame.offsets)
 
-        def count() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            codes = frame.text(self.value).codes
-            rows = np.flatnonzero(codes >= 0)
-            lists = frame.list_of_row[rows]
-            rows = rows[grouping.sort_within(lists, len(frame.offsets) - 1, codes[rows])[0]]
-            runs = grouping.run_offsets(lists, codes[rows])
-            return rows, runs[:-1], np.diff(runs)
 
-        return frame.remember(("tally", self.value), count)
+@njit(cache=True)
+def _tally(codes: np.ndarray, values: int, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    counts, shares, firsts = np.zeros(len(codes), np.int64), np.full(len(codes), np.nan), np.zeros(len(codes), np.bool_)
+    seen = np.zeros(values, np.int64)
+    for number in range(len(offsets) - 1):
+        start, stop = offsets[number], offsets[number + 1]
+        for row in range(start, stop):
+            if codes[row] >= 0:
+                firsts[row] = not seen[codes[row]]
+                seen[codes[row]] += 1
+        for row in range(stop - 1, start - 1, -1):
+            if codes[row] >= 0:
+                counts[row], shares[row] = seen[codes[row]], seen[codes[row]] / (stop - start)
+                seen[codes[row]] *= not firsts[row]
+    return counts, shares, firsts
 
 
 class ListShare(OfCategories):
     def compute(self, frame: Frame) -> Column:
-        rows, _, counts = self.tally(frame)
-        alike = np.full(len(frame), np.nan)
-        alike[rows] = np.repeat(counts, counts)
-        return alike / np.diff(frame.offsets)[frame.list_of_row]
+        return self.tally(frame)[1]
 
 
 class ListEntropy(OfCategories):
     def compute(self, frame: Frame) -> Column:
-        rows, firsts, counts = self.tally(frame)
-        return entropies(frame.list_of_row[rows[firsts]], counts, len(frame.offsets) - 1)[frame.list_of_row]
+        counts, _, firsts = self.tally(frame)
+        return entropies(frame.list_of_row[firsts], counts[firsts], len(frame.offsets) - 1)[frame.list_of_row]
 
 
 def list_zscore(value: Feature | str) -> Feature:

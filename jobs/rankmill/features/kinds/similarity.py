@@ -1,5 +1,7 @@
 """Cosine similarity of vectors, and of sets such as tags."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 from numba import njit
@@ -15,6 +17,8 @@ _GRAIN = 2.0**-40
 
 # Row `i` has `weights[at]` along `axes[at]`, for `at` in `starts[i] : starts[i] + sizes[i]`.
 UnitVectors = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+# Each row's code, the unit vector of each code, and the number of axes.
+Profile = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, int]
 
 
 def _is_dense(column: Column) -> bool:
@@ -43,6 +47,20 @@ def _unit_vectors(column: Column) -> UnitVectors:
     weights = values / np.where(norms > 0, norms, np.inf)[owners]
     axes = grouping.ranges(np.zeros_like(sizes), sizes)
     return column.spread(starts, 0), column.spread(np.where(norms > 0, sizes, 0), 0), axes, weights
+
+
+def profiles(attributes: Sequence[Column]) -> tuple[Profile, ...]:
+    """For diversity. Single values are alike or not, tags and vectors have their cosine, and a null is like nothing."""
+
+    def of_values(values: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, int]:
+        if pa.types.is_list(values.type):
+            starts, sizes, axes, weights = _unit_vectors(columns.from_arrow(values))
+        else:
+            starts, sizes, axes, weights = (np.arange(len(values)), np.ones(len(values), np.int64)) * 2
+        return starts, sizes, axes, weights.astype(np.float64), int(axes.max(initial=-1)) + 1
+
+    coded = [one if isinstance(one, Coded) and columns.is_list(one) else columns.text(one) for one in attributes]
+    return tuple([(np.array(c.codes, np.int32), *columns.from_values(c, "profile", of_values)) for c in coded])
 
 
 class Cosine(Feature):

@@ -1,6 +1,7 @@
 """Features of other features in the same row."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
 from zoneinfo import ZoneInfo
 
@@ -12,6 +13,7 @@ from rankmill import columns, grouping
 from rankmill.columns import Coded, Column
 from rankmill.features.engine.feature import Arithmetic, Feature, Operand, feature, is_null, operand
 from rankmill.features.engine.frame import Frame
+from rankmill.times import MINUTE
 
 
 class Log(Feature):
@@ -87,7 +89,16 @@ class Calendar(Feature):
     zone: str
 
     def compute(self, frame: Frame) -> Column:
-        local = pa.array(frame.time, pa.timestamp("us", self.zone))
+        if frame.moment is None:
+            return self._at(frame.time)
+        return self._in_minute(frame.moment // MINUTE).repeat(len(frame))
+
+    @lru_cache(64)  # noqa: B019
+    def _in_minute(self, minute: int) -> np.ndarray:
+        return self._at(np.array([minute * MINUTE]))
+
+    def _at(self, times: np.ndarray) -> np.ndarray:
+        local = pa.array(times, pa.timestamp("us", self.zone))
         return (pc.hour(local) if self.part == "hour" else pc.day_of_week(local)).to_numpy().astype(np.float64)
 
     def describe(self) -> str:

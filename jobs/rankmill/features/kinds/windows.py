@@ -4,6 +4,7 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
+from numba import njit
 
 from rankmill import columns, grouping
 from rankmill.columns import Column
@@ -53,14 +54,9 @@ class Rate(Feature):
     smoothing: float
 
     def compute(self, frame: Frame) -> Column:
-        hits, tries = frame.numbers(self.hits), frame.numbers(self.tries)
-        if self.smoothing:
-            prior = frame.remember(
-                ("prior", self.all_hits, self.all_tries),
-                lambda: _ratio(frame.numbers(self.all_hits), frame.numbers(self.all_tries)),
-            )
-            hits, tries = hits + self.smoothing * prior, tries + self.smoothing
-        return _ratio(hits, tries)
+        return _smoothed(
+            frame[self.hits], frame[self.tries], frame[self.all_hits], frame[self.all_tries], self.smoothing
+        )
 
     def describe(self) -> str:
         verb = "mean" if self.hits.measure.value is not None else f"rate per {self.tries.measure.source.describe()}"
@@ -82,8 +78,17 @@ class Standardized(Feature):
         return f"{self.value.describe()} standardised about {self.mean.describe()}"
 
 
-def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
-    return np.divide(above, below, out=np.full(len(above), np.nan), where=below != 0)
+@njit(cache=True)
+def _smoothed(
+    hits: np.ndarray, tries: np.ndarray, all_hits: np.ndarray, all_tries: np.ndarray, smoothing: float
+) -> np.ndarray:
+    rates = np.empty(len(hits))
+    for row in range(len(rates)):
+        above, below = hits[row], tries[row] + smoothing
+        if smoothing:
+            above += smoothing * (all_hits[row] / all_tries[row] if all_tries[row] else np.nan)
+        rates[row] = above / below if below else np.nan
+    return rates
 
 
 def _total(what: Measure, by: By, window: str, refresh: str, delay: str, combine: str = "sum") -> Total:

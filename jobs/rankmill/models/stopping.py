@@ -1,4 +1,4 @@
-"""When to stop adding trees."""
+"""When to stop adding trees, or epochs."""
 
 from collections.abc import Callable
 from functools import partial
@@ -30,13 +30,17 @@ class EarlyStopping:
         self._ideal, count = all_sum(np.array([self._dcg(None), len(lists)]))
         self._tolerance = _NOISE / np.sqrt(count)
 
-    def should_stop(self, trees: int, scores: np.ndarray) -> bool:
-        """Take note of the validation rows' scores under the first `trees` trees."""
+    @property
+    def result(self) -> tuple[dict[int, float], float]:
+        return self.curve, self.curve[self.chosen]
+
+    def should_stop(self, steps: int, scores: np.ndarray) -> bool:
+        """Take note of the validation rows' scores after so many trees or epochs."""
         [reached] = self._all_sum(np.array([self._dcg(scores)]))
-        self.curve[trees] = float(reached / self._ideal) if self._ideal else 0.0
-        if not self._patience or self.curve[trees] >= max(self.curve.values()) - self._tolerance:
-            self.chosen = trees
-        return 0 < self._patience <= trees - self.chosen
+        self.curve[steps] = float(reached / self._ideal) if self._ideal else 0.0
+        if not self._patience or self.curve[steps] >= max(self.curve.values()) - self._tolerance:
+            self.chosen = steps
+        return 0 < self._patience <= steps - self.chosen
 
     def _dcg(self, scores: np.ndarray | None) -> float:
         """Summed over the lists. With no scores, the ideal."""

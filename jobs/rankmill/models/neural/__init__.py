@@ -1,0 +1,1 @@
+"""Listwise neural rankers. Only training imports this package, and with it PyTorch."""

@@ -1,0 +1,1 @@
+"""The reranker. Nothing here loads Spark, Java or PyTorch."""
