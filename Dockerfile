@@ -6,7 +6,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 
 RUN useradd --create-home --uid 1000 rankmill \
-    && install -d -o rankmill /opt/venv /opt/airflow /srv/rankmill /srv/rankmill/.rankmill /srv/mlflow
+    && install -d -o rankmill /opt/venv /opt/airflow /srv/rankmill /srv/rankmill/.rankmill /srv/rankmill/served /srv/mlflow
 USER rankmill
 ENV PATH=/opt/venv/bin:$PATH SPARK_HOME=/opt/venv/lib/python3.11/site-packages/pyspark
 

@@ -13,7 +13,7 @@ neural: .venv/.neural
 
 test: setup neural
 	@sh scripts/ensure-test-tools.sh
-	$(BIN)/pytest -q --durations=10
+	$(BIN)/pytest -q -n 2 --dist loadfile --durations=10
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

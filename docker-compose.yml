@@ -29,10 +29,11 @@ x-mounts:
   - &suites {<<: *part, source: "${RANKMILL_PROJECT:-.}/expectations", target: /srv/rankmill/expectations}
   - &logs {<<: *part, source: "${RANKMILL_PROJECT:-.}/logs", target: /srv/rankmill/logs}
   - &state "state:/srv/rankmill/.rankmill"
+  - &served "served:/srv/rankmill/served"
 
 x-airflow: &airflow
   <<: *image
-  volumes: [*settings, *dags, *features, *suites, *logs, *state, "airflow:/opt/airflow"]
+  volumes: [*settings, *dags, *features, *suites, *logs, *state, *served, "airflow:/opt/airflow"]
   environment: &airflow-environment
     AIRFLOW_HOME: /opt/airflow # the keys that Airflow generates on its first start are shared through it
     AIRFLOW__DATABASE__SQL_ALCHEMY_CONN: postgresql+psycopg://rankmill@postgres:5432/airflow
@@ -109,7 +110,7 @@ services:
       SPARK_WORKER_MEMORY: ${SPARK_WORKER_MEMORY:-4g}
       SPARK_WORKER_DIR: /tmp/spark-work
       SPARK_WORKER_OPTS: -Dspark.worker.cleanup.enabled=true -Dspark.worker.cleanup.appDataTtl=86400
-    volumes: [*settings, *features, *suites, *logs, *state]
+    volumes: [*settings, *features, *suites, *logs, *state, *served]
     deploy:
       replicas: ${SPARK_WORKERS:-2}
     depends_on:
@@ -169,6 +170,22 @@ services:
       <<: *check
       test: [CMD, airflow, jobs, check, --job-type=SchedulerJob]
 
+  # Only with `--profile serve`. The project's folder is mounted whole, so that edits to rules.toml are seen.
+  reranker:
+    <<: *image
+    profiles: [serve]
+    command: [rankmill, serve, --project=/srv/rankmill, --host=0.0.0.0, --port=8000, --set=serving.rules=/srv/project/rules.toml]
+    environment:
+      MLFLOW_TRACKING_URI: http://mlflow:5000
+      RANKMILL_TOKEN: ${RANKMILL_TOKEN:-}
+    volumes: [*settings, *state, *served, {<<: *part, source: "${RANKMILL_PROJECT:-.}", target: /srv/project}]
+    ports: ["127.0.0.1:8000:8000"]
+    depends_on:
+      mlflow: {condition: service_healthy}
+    healthcheck:
+      <<: *check
+      test: [CMD, curl, -fsS, "http://127.0.0.1:8000/health"]
+
 configs:
   mlflow-database:
     content: CREATE DATABASE mlflow;
@@ -178,3 +195,4 @@ volumes:
   airflow:
   mlflow:
   state:
+  served:

@@ -1,6 +1,6 @@
 """NDCG@10 on RankLens: trained on the first 80% of lists by time, measured on the later lists that have a click.
 
-    python -m benchmarks.ranklens PATH/ranklens.jsonl.gz [--seeds 0 1 2]
+    python -m benchmarks.ranklens PATH/ranklens.jsonl.gz [--seeds 0 1 2] [--kinds lambdamart transformer]
 
 `init` and `daily` are given a file with only the earlier lists and their clicks. The later ones are added afterwards,
 to be scored, and each of those sees what came before it.
@@ -50,7 +50,7 @@ def mean_ndcg(rows: pd.DataFrame, scores: pd.Series) -> float:
     return float(np.nanmean(ndcg(scores.to_numpy(float), rows["label"].to_numpy(), sizes=sizes, k=10)))
 
 
-def measure(path: Path, folder: Path, own_features: bool, seed: int = 0) -> dict[str, float]:
+def measure(path: Path, folder: Path, own_features: bool, seed: int = 0, kind: str = "lambdamart") -> dict[str, float]:
     earlier, later, cut = split(path)
     project = folder / "films"
     if own_features:
@@ -60,7 +60,7 @@ def measure(path: Path, folder: Path, own_features: bool, seed: int = 0) -> dict
     if not own_features:
         rankmill("init", project, "--logs", project / "logs")
     own = "--project", project, "--set", f"mlflow.tracking_uri=sqlite:///{folder}/mlflow.db"
-    rankmill("daily", *own, *(["--set", f"model.seed={seed}"] if seed else []))
+    rankmill("daily", *own, "--set", f"model.seed={seed}", "--set", f"model.kind={kind}")
     (project / "logs/later.jsonl").write_bytes(later)
     for command in ("dataset", "score"):
         rankmill(command, *own, "--from", cut, "--to", "2022-01-01", "--out", folder / f"{command}.parquet")
@@ -73,11 +73,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("path", type=Path)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    parser.add_argument("--kinds", nargs="+", help="these kinds of model, with the example's features alone")
     args = parser.parse_args()
-    for name, own_features in {"the two commands": False, "examples/ranklens": True}.items():
+    cases = {"the two commands": (False, "lambdamart"), "examples/ranklens": (True, "lambdamart")}
+    for name, (own_features, kind) in ({kind: (True, kind) for kind in args.kinds} if args.kinds else cases).items():
         for seed in args.seeds:
             with TemporaryDirectory() as folder:
-                found = measure(args.path, Path(folder), own_features, seed)
+                found = measure(args.path, Path(folder), own_features, seed, kind)
             print(f"{name}, seed {seed}: {found['model']:.4f} (logged {found['logged']:.4f}, {found['lists']:,} lists)")
 
 

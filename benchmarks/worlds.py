@@ -67,6 +67,7 @@ class Design:
     length: int = 20
     queries: int = 1500
     upstream_noise: float = 1.0  # against relevance, whose spread is 1
+    rivalry: float = 0.0  # the appeal that an item loses for each cheaper one of its category in the list
 
 
 WORLDS = {
@@ -175,7 +176,10 @@ class World:
         quality, price, popularity, age = np.moveaxis(self.item_traits[item], -1, 0)
 
         taste = rng.normal(size=shape)
-        click = expit(1.1 * self._appeal(pair.ravel(), taste.ravel()).reshape(shape) - 2.2)
+        category = self.category[item]
+        rivals = ((category[:, :, None] == category[:, None]) & (price[:, None] < price[:, :, None])).sum(axis=2)
+        appeal = self._appeal(pair.ravel(), taste.ravel()).reshape(shape) - design.rivalry * (rivals - rivals.mean())
+        click = expit(1.1 * appeal - 2.2)
         cart, order_after_cart = expit(0.5 * quality - 0.4 * price - 1.2), 0.45
         examined = rng.random(shape) < design.examination(np.arange(1.0, design.length + 1), device)
         clicked = examined & (rng.random(shape) < click)

@@ -25,14 +25,18 @@ from rankmill.times import DAY, HOUR, format_time
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support import servers
 
-PASSWORD = "p@ss 'word/"
+PASSWORD, TOKEN = "p@ss 'word/", "a token for this script alone"
 SHOP = Shop(lists_per_day=4_000, items=400, queries=40, users=1_500)
 CUTOFF = SHOP.opens + 3 * DAY + 14 * HOUR
 
 
 def localized(folder: Path, ports: dict[str, int]) -> dict:
     resolved = servers.compose_config(
-        POSTGRES_PASSWORD=PASSWORD, AIRFLOW_ADMIN_PASSWORD=PASSWORD, SPARK_WORKER_CORES="1"
+        POSTGRES_PASSWORD=PASSWORD,
+        AIRFLOW_ADMIN_PASSWORD=PASSWORD,
+        RANKMILL_TOKEN=TOKEN,
+        SPARK_WORKER_CORES="1",
+        COMPOSE_PROFILES="serve",
     )
     services = json.loads(resolved.stdout)["services"]
     hosts = "|".join(services)
@@ -80,9 +84,11 @@ def start(name: str, service: dict, folder: Path, stack: ExitStack) -> None:
 def main(folder: Path, stack: ExitStack) -> None:
     project = folder / "srv/rankmill"
     write_project(project)
-    (folder / "opt/airflow").mkdir(parents=True)
+    for made in ("opt/airflow", "srv/project"):
+        (folder / made).mkdir(parents=True)
+    (folder / "srv/project/rules.toml").touch()
     simulate(SHOP, project / "logs", folder / "truth", SHOP.opens, CUTOFF + HOUR)
-    ports = {port: servers.free_port() for port in ("5432", "5000", "7077", "8080", "8081", "8082")}
+    ports = {port: servers.free_port() for port in ("5432", "5000", "7077", "8080", "8081", "8082", "8000")}
     services = localized(folder, ports)
     for name in graphlib.TopologicalSorter(
         {name: s.get("depends_on", ()) for name, s in services.items()}
@@ -104,6 +110,11 @@ def main(folder: Path, stack: ExitStack) -> None:
     with httpx.Client(trust_env=False) as client:
         cluster = client.get(f"http://127.0.0.1:{ports['8081']}/json/").json()
         versions = client.get(f"http://127.0.0.1:{ports['5000']}/api/2.0/mlflow/model-versions/search").json()
+        request = {"session_id": "s", "ts": format_time(CUTOFF + HOUR), "candidates": [{"item_id": "i1"}]}
+        url, signed = f"http://127.0.0.1:{ports['8000']}/rerank", {"Authorization": f"Bearer {TOKEN}"}
+        reply = client.post(url, json=request, headers=signed).json()
+    print(f"The reranker answered with version {reply['model_version']} and snapshot {reply['snapshot']}.")
+    assert (reply["fallback"], reply["snapshot"]) == (None, 2)
     print(f"{len(cluster['completedapps'])} Spark applications ran on {cluster['aliveworkers']} workers.")
     assert cluster["aliveworkers"] == 2
     assert len(cluster["completedapps"]) >= 10

@@ -7,6 +7,7 @@ import mlflow
 import pytest
 from pydantic import BaseModel
 
+from rankmill import Reranker
 from rankmill import features as f
 from rankmill.cli import main
 from rankmill.config.settings import Settings
@@ -87,6 +88,19 @@ def test_the_feature_catalogues_numbers(tmp_path):
         values = [row[name] for row in rows]
         assert [f"{round(v, 3):g}" if isinstance(v, float) else v or "null" for v in values] == written, code
     assert [name for name in f.__all__ if f"f.{name}(" not in page.read_text()] == ["Feature"]
+
+
+def test_the_example_rules_and_diversity_are_served(shop):
+    diversity, rules = blocks(ROOT / "docs/rules.md", "toml")
+    (shop.root / "rules.toml").write_text(rules)
+    with (shop.root / "rankmill.toml").open("a") as settings:
+        settings.write(diversity)
+    candidates = [{"item_id": f"i{number}", "bid": number} for number in range(10, 110)]
+    request = {"session_id": "s", "query": "Backpack", "device": "mobile", "ts": "2026-01-04T14:30", "shown": 20}
+    with Reranker(shop.root, log=False) as reranker:
+        reply = reranker.rerank(request | {"candidates": candidates})
+    assert (reply["fallback"], reply["loosened_rules"], reply["items"][0]["item_id"]) == (None, [], "i9")
+    assert [place for place, item in enumerate(reply["items"], 1) if item.get("pinned")] == [1, 3, 11]
 
 
 def test_every_setting_is_documented():

@@ -19,7 +19,6 @@ ROOT = WORK / "serving"
 SHOP = replace(shop_of(5_000_000, 37), page_size=40, lists_per_day=2_750)
 NOW = SHOP.opens + 37 * DAY + 14 * HOUR
 SETTINGS = [f"mlflow.tracking_uri=sqlite:///{ROOT}/mlflow.db", 'diversity.by=["brand", "tags"]']
-VERSIONS = {"200 trees": 1, "500 trees": 2}
 
 # Beside the template's 16.
 MORE_FEATURES = """
@@ -88,16 +87,21 @@ floor = 0.5
 
 
 def prepare() -> None:
+    """Versions 1 to 3 have 200 trees, 500 trees and a Transformer."""
     shutil.rmtree(ROOT, ignore_errors=True)
     write_project(ROOT)
     (ROOT / "feature_defs/more.py").write_text(MORE_FEATURES)
     (ROOT / "rules.toml").write_text(RULES.format(blocked=", ".join(f'"i{n}"' for n in range(100, 50_000, 100))))
     simulate(SHOP, ROOT / "logs", ROOT / "truth", SHOP.opens, NOW)
-    for trees in (200, 500):
-        own = [f"model.trees={trees}", "model.patience=0", "model.tree_budget=600"]
+    trees = ["model.patience=0", "model.tree_budget=600"]
+    for size, own in {
+        200: trees,
+        500: [*trees, "model.trees=500"],
+        0: ["model.kind=transformer", "neural.epochs=1"],
+    }.items():
         space = Workspace(Project.load(ROOT, [*SETTINGS, *own]))
         run = run_all(space, "daily", NOW)
-        assert (run.trees, len(space.features)) == (trees, 50), run.reason
+        assert (run.trees, len(space.features)) == (size, 50), run.reason
     promote_version(space.project, 1)
 
 

@@ -71,6 +71,14 @@ def test_an_alias_moved_in_mlflow_is_respected(shop, begin):
     assert shop("rollback")["champion"] == 1
 
 
+def test_a_promotion_that_was_cut_short_is_finished_by_the_next_run(shop, begin):
+    shop.advance()
+    begin("hourly")
+    Registry(shop.project()).client.set_registered_model_alias("rankmill", "champion", "2")
+    assert shop.run("hourly", *LENIENT)["outcome"] == "skipped"
+    assert [version["status"] for version in shop("status")["versions"]] == ["promoted", "promoted"]
+
+
 def test_a_missing_artifact_is_a_clear_error_and_the_alias_stays(shop):
     shop.advance()
     shop.run("hourly", *LENIENT, "promotion.policy=review")

@@ -76,6 +76,7 @@ def _demo(args: Namespace) -> Reply:
             f"\nNDCG@10 on true relevance, over the {shown.lists:,} lists of the hours that follow:",
             grid((name.replace("_", " "), f"{value:.3f}") for name, value in shown.ndcg.items()),
             f"\nSee the versions: rankmill status --project {folder}",
+            f"Serve the champion: rankmill serve --project {folder}",
         ]
     return Reply(
         {"project": str(folder.resolve()), "runs": [reply.values for reply in replies], "ndcg_at_10": shown.ndcg},

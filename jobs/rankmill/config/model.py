@@ -55,6 +55,11 @@ class NeuralSettings(Section):
     device: str = "auto"  # or one of PyTorch's, such as "cpu" or "cuda:1"
     memory: ByteSize = Field(default="2GB", gt=0)  # type: ignore[assignment]
 
+    def shape(self, kind: str, *, corrected: bool) -> dict[str, Any]:
+        """What a model's card keeps, so that its network can be built again and trained further."""
+        own = self.model_dump(include={"width", "layers", "heads", "keep", "loss", "temperature"})
+        return own | {"kind": kind, "corrected": corrected}
+
     @model_validator(mode="after")
     def _heads_share_the_width(self) -> Self:
         if self.width % self.heads:

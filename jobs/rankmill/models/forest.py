@@ -134,7 +134,7 @@ def _score(
             for lookup in range(lookups[tree], lookups[tree + 1]):
                 codes, by_code = block[2 * features[lookup] * _BLOCK :], remaining_by_code[lookup]
                 for row in range(len(own)):
-                    reachable[row] &= by_code[np.uint64(codes[row] if 0 <= codes[row] < unknown else unknown)]
+                    reachable[row] &= by_code[np.uint64(max(codes[row], 0) if -1 < codes[row] < unknown else unknown)]
             for row in range(len(own)):
                 own[row] += leaves[tree, np.uint64(trailing_zeros(reachable[row]))]
     return scores

@@ -1,6 +1,7 @@
 """A trained model with all that is needed to feed it: what is stored in MLflow, and read back."""
 
 import hashlib
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -39,7 +40,6 @@ class Card(BaseModel):
     upstream_versions: list[str]  # seen in training, the current one last
     profile: dict[str, Any] = {}  # the training data's distributions, which drift is measured from
     network: dict[str, Any] | None = None  # a neural model's kind and shape
-    checksums: dict[str, str] = {}
 
     @cached_property
     def features(self) -> dict[str, Feature]:
@@ -100,8 +100,9 @@ class Ranker:
         code = re.sub(r"from rankmill\.models\.scorer import .*\n", lambda _: scorer, wrapper)
         (folder / "ranking_model.py").write_text(code, encoding="utf-8")
         checksums = {name: hashlib.sha256(content).hexdigest() for name, content in self.parts.items()}
-        card = self.card.model_copy(update={"format": 2 if self.card.network else 1, "checksums": checksums})
-        stored = {"card": card.model_dump_json(indent=1).encode(), **self.parts}
+        card = self.card.model_copy(update={"format": 2 if self.card.network else 1})
+        written = json.dumps(card.model_dump(mode="json") | {"checksums": checksums}, indent=1, ensure_ascii=False)
+        stored = {"card": written.encode(), **self.parts}
         for name, content in stored.items():
             (folder / _FILES[name]).write_bytes(content)
         libraries = ("onnxruntime" if card.network else "lightgbm", "numpy", "pandas", "pyarrow")
@@ -117,12 +118,13 @@ class Ranker:
     @classmethod
     def load(cls, folder: Path) -> "Ranker":
         """Only a whole model that scores is given."""
-        card = Card.model_validate_json((folder / "artifacts" / _FILES["card"]).read_bytes())
+        written = json.loads((folder / "artifacts" / _FILES["card"]).read_bytes())
+        card = Card.model_validate(written)
         if card.format > MODEL_FORMAT:
             raise StoreError(f"the model has format {card.format}, and this rankmill reads {MODEL_FORMAT}; upgrade it")
         names = ("network", "weights") if card.network else ("trees",)
         ranker = cls(card, {name: (folder / "artifacts" / _FILES[name]).read_bytes() for name in names})
-        for name, checksum in card.checksums.items():
+        for name, checksum in written.get("checksums", {}).items():
             if hashlib.sha256(ranker.parts[name]).hexdigest() != checksum:
                 raise StoreError(f"{_FILES[name]} is not as it was registered")
         if not np.isfinite(ranker.scorer.score(np.zeros((2, len(card.inputs)), np.float32))).all():

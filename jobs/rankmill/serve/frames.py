@@ -158,7 +158,7 @@ class RequestFrame(Frame):
         if answers := shelf.answers(*extent(probes.cutoffs)):
             names = grouping.owners_of(np.diff(probes.starts)).astype(np.int32), *probes.keys[1:]
             if found := answers.look_up((names,), probes.cutoffs):
-                return {name: _for_features(one) for (owner, name), one in found.items() if owner == asked.fingerprint}
+                return {name: _own_values(one) for (owner, name), one in found.items() if owner == asked.fingerprint}
         return asked.answer(stored, probes)
 
 
@@ -247,6 +247,13 @@ class Ranked(ListFrame):
         if feature.fingerprint in self._lookups.live:
             return columns.take(self._candidates.stored(feature), self._rows)
         return super().stored(feature)
+
+
+def _own_values(column: Column) -> Column:
+    """As an index answers: its lists lie one after another."""
+    if isinstance(column, Coded) and columns.is_list(column):
+        return columns.from_arrow(columns.to_arrow(column))
+    return _for_features(column)
 
 
 def _for_features(column: Column) -> Column:

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 SAMPLE_FORMAT = 1
 _ALWAYS_SAMPLED = 200  # requests after each swap, which is where a fault would begin
 _BATCH, _BACKLOG = 64, 2_048  # requests
-_FILE_ROWS, _MOST_ROWS_HELD = 1_000_000, 5_000_000
+_FILE_ROWS, _MOST_ROWS_HELD = 500_000, 5_000_000
 _OWN = {"ts", "available_at", "position", "shown", "randomized", *tables.SERVED, *tables.RESERVED}
 _CONTRACT = tables.REQUIRED["exposures"] | tables.OPTIONAL["exposures"]
 
@@ -75,7 +75,8 @@ class Journal:
                 self._sample(served)
         for (day, deployment), alike in together.items():
             rows = self._exposures(alike, deployment.lookups.kinds)
-            self._held["exposures", day, rows.schema].append(rows)
+            snapshot = deployment.parts.snapshot  # which says what type each column is
+            self._held["exposures", day, snapshot and snapshot.version].append(rows)
 
     def _exposures(self, batch: Sequence[Served], known: dict[str, dict[str, pa.DataType]]) -> pa.Table:
         owner = grouping.owners_of(np.array([len(served.request.ids) for served in batch]))
@@ -152,7 +153,7 @@ class Journal:
         self._written_at = time.monotonic()
         try:
             for key in list(self._held):
-                rows, facts = pa.concat_tables(self._held[key]), self._facts.get(key)
+                rows, facts = pa.concat_tables(self._held[key], promote_options="default"), self._facts.get(key)
                 name = f"{format_time(time.time_ns() // 1000)[:19].replace(':', '')}-{uuid.uuid4().hex[:12]}.parquet"
                 url = f"{self._root}/{key[0]}/{format_day(key[1])}/{name}"
                 if len(rows):

@@ -60,7 +60,7 @@ class Loader:
             self._swap()
             self._retry_at = time.monotonic() + _RETRY_SECONDS
         self.deployment.prepare(self._times(self.deployment))
-        problems = self._unreachable | self._refused
+        problems = self._refused | self._unreachable
         for part, problem in problems.items():
             if self.problems.get(part) != problem:
                 log.warning("%s: %s", part, problem)
@@ -121,7 +121,6 @@ class Loader:
                     deployment = self._tried(replace(deployment.parts, **{part: extra}))
 
         if deployment.parts != serving:
-            deployment.prepare(self._times(deployment))
             self.deployment, self.swaps = deployment, self.swaps + 1
             log.info("serving version %s from snapshot %s", number, snapshot and snapshot.version)
         if "rules" not in self._refused:
@@ -164,13 +163,13 @@ class Loader:
         """Runs requests through it, which also loads every kernel before a user waits for one."""
         deployment = Deployment(self._project.settings, parts, self._rankers)
         now = parts.snapshot.manifest.newest_list if parts.snapshot else 0
-        try:
-            deployment.check_rules(self._probe(now))
-        except ConfigError as error:
-            raise _RulesError(str(error)) from None
-        for is_prepared in (False, True):
-            deployment.prepare(self._times(deployment) if is_prepared else ())
-            probe = self._probe(self._times(deployment)[0] if is_prepared else now)
+        for times in ([], self._times(deployment)):  # from the segments, and then from tables
+            deployment.prepare(times)
+            try:
+                deployment.check_rules(self._probe(times[0] if times else now))
+            except ConfigError as error:
+                raise _RulesError(str(error)) from None
+            probe = self._probe(times[0] if times else now)
             for model in deployment.models.values():
                 model.score(model.matrix(Candidates(probe, deployment.lookups), probe.upstream))
             if failure := deployment.serve(probe).failure:

@@ -31,6 +31,8 @@ def check_model(settings: Settings, names: list[str]) -> None:
     for name in ("monotone", "params", "workers"):
         if getattr(settings.model, name) != getattr(ModelSettings(), name):
             raise ConfigError(f"model.{name} is for trees, and model.kind is {settings.model.kind}")
+    if settings.model.objective not in ("ipw", "none"):
+        raise ConfigError('a network takes model.objective = "ipw" or "none"; neural.loss chooses its loss')
     return _require_torch(settings.model.kind)
 
 
@@ -40,8 +42,9 @@ def retrain(
     """A model of the kind that the settings name."""
     model = settings.model
     if model.kind != "lambdamart":
-        shape = settings.neural.model_dump(include={"width", "layers", "heads", "keep", "loss", "temperature"})
-        card = card.model_copy(update={"network": shape | {"kind": model.kind, "corrected": model.objective != "none"}})
+        card = card.model_copy(
+            update={"network": settings.neural.shape(model.kind, corrected=model.objective != "none")}
+        )
         chunks = _chunks(training, valid_from, card, settings)
         fitted = import_trainer(card.kind).fit(chunks, card, settings.neural, seed=model.seed, refit=refit)
     elif model.workers > 1 and refit:
@@ -54,8 +57,7 @@ def retrain(
 def append(parent: Ranker, lists: Lists, settings: Settings) -> Fitted:
     """Whatever `model.kind` says now, an append is of its parent's kind."""
     if parent.card.network:
-        chunks = [lambda: (lists, len(lists))]
-        return import_trainer(parent.card.kind).fine_tune(parent, chunks, settings.neural, seed=settings.model.seed)
+        return import_trainer(parent.card.kind).fine_tune(parent, lists, settings.neural, seed=settings.model.seed)
     return lambdamart.append(parent.model_text, lists, **_arguments(parent.card, settings.model))
 
 

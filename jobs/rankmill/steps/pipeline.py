@@ -107,7 +107,8 @@ def _ingest(space: Workspace, run: Run) -> None:
     ingested = ingest(space.project, space.cluster)
     run.table_versions = {name: table.version for name, table in ingested.tables.items()}
     run.notes += ingested.notes
-    reconcile(space.project, space.registry)
+    if not run.as_of_only:
+        reconcile(space.project, space.registry)
     choose_window(space, run, ingested.tables)
 
 

@@ -2,9 +2,8 @@
 
 import copy
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
 
 import numpy as np
 import torch
@@ -58,53 +57,61 @@ class Learner:
             torch._foreach_lerp_(self._kept, self._weights, max(_AVERAGING, 4 / (self._steps + 3)))
 
 
+class _Stream:
+    """Holds one chunk at a time, and so loads a training set of one chunk only once."""
+
+    def __init__(self, chunks: Sequence[Chunk], card: Card, network: Network, settings: NeuralSettings) -> None:
+        """Goes through them all, for the validation lists' labels. The scaling is fitted on the first."""
+        self._chunks, self._card, self._network, validation, rows = chunks, card, network, [], 0
+        self.training_lists = 0
+        for chunk in reversed(chunks):
+            lists = None  # freed before the next is loaded
+            lists, valid_from = chunk()
+            validation.append(_joined([_without_features(lists.slice(valid_from, len(lists)))]))
+            self.training_lists, rows = self.training_lists + valid_from, rows + len(lists.labels)
+        assert lists is not None
+        network.scaling.fit(lists.features)
+        network.to(_device(settings))
+        self.validation, self.sample = _joined(validation[::-1]), _sample(lists)
+        self._batch_rows = _batch_rows(rows, settings)
+        self._held = {0: (_batches(lists, network, card, self._batch_rows), valid_from, len(lists))}
+
+    def chunk(self, number: int) -> tuple[Batches, int, int]:
+        """Its batches, its first validation list, and its number of lists."""
+        if number not in self._held:
+            self._held.clear()
+            lists, valid_from = self._chunks[number]()
+            self._held[number] = _batches(lists, self._network, self._card, self._batch_rows), valid_from, len(lists)
+        return self._held[number]
+
+
 def fit(chunks: Sequence[Chunk], card: Card, settings: NeuralSettings, *, seed: int = 0, refit: bool = True) -> Fitted:
     """Trains until validation stops improving, then, with `refit`, for one more epoch that includes those lists."""
     gains, random = np.array(card.grading["gains"]), np.random.default_rng(seed)
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)
         network = new_network(card)
-    validation, training_lists, training_rows = [], 0, 0
-    load = lru_cache(1)(lambda number: chunks[number]())
-    for number in reversed(range(len(chunks))):
-        load.cache_clear()
-        lists, valid_from = load(number)
-        validation.append(_without_features(lists.slice(valid_from, len(lists))))
-        training_lists, training_rows = training_lists + valid_from, training_rows + len(lists.labels)
-    network.scaling.fit(lists.features)
-    sample, held = _sample(lists), _joined(validation[::-1])
-    validate = len(held) >= MIN_LISTS and training_lists > 0
-    learner = Learner(network.to(_device(settings)), card, settings.learning_rate, settings.weight_decay)
-    # A small log still gets enough steps in an epoch to learn from.
-    batch_rows = min(settings.batch_rows, training_rows // _FEWEST_STEPS + 1)
-    del lists
+    stream = _Stream(chunks, card, network, settings)
+    validate = len(stream.validation) >= MIN_LISTS and stream.training_lists > 0
+    learner = Learner(network, card, settings.learning_rate, settings.weight_decay)
 
-    loaded: dict[int, tuple[Batches, int, int]] = {}
+    def learn(batches: Batches, valid_from: int, count: int, everything: bool) -> None:
+        for batch in batches.of(0, count if everything else valid_from, random):
+            learner.learn(batch)
 
-    def each(order: Sequence[int] | np.ndarray) -> Iterator[tuple[Batches, int, int]]:
-        for number in order:
-            if number not in loaded:
-                loaded.clear()
-                lists, valid_from = load(number)
-                loaded[number] = _batches(lists, network, card, batch_rows), valid_from, len(lists)
-                del lists
-                load.cache_clear()
-            yield loaded[number]
+    def validation_scores(batches: Batches, valid_from: int, count: int) -> np.ndarray:
+        return batches.scores(learner.averaged, valid_from, count)
 
     def epoch(*, everything: bool) -> None:
-        for batches, valid_from, count in each(random.permutation(len(chunks))):
-            for batch in batches.of(0, count if everything else valid_from, random):
-                learner.learn(batch)
-            del batches
+        for number in random.permutation(len(chunks)).tolist():
+            learn(*stream.chunk(number), everything)
 
-    stopping = EarlyStopping(held, gains, settings.patience) if validate else None
+    stopping = EarlyStopping(stream.validation, gains, settings.patience) if validate else None
     best: dict[str, torch.Tensor] = {}
     for done in range(1, settings.epochs + 1):
         epoch(everything=not validate)
         if stopping:
-            scores = [
-                batches.scores(learner.averaged, first, count) for batches, first, count in each(range(len(chunks)))
-            ]
+            scores = [validation_scores(*stream.chunk(number)) for number in range(len(chunks))]
             is_over = stopping.should_stop(done, _finite(np.concatenate(scores)))
             log.info("epoch %d: validation NDCG@10 %.4f", done, stopping.curve[done])
             best = copy.deepcopy(learner.averaged.state_dict()) if stopping.chosen == done else best
@@ -115,19 +122,22 @@ def fit(chunks: Sequence[Chunk], card: Card, settings: NeuralSettings, *, seed: 
         if refit:
             network.load_state_dict(best)
             epoch(everything=True)
-    return _fitted(learner.averaged, card, sample, stopping)
+    return _fitted(learner.averaged, card, stream.sample, stopping)
 
 
-def fine_tune(parent: Ranker, chunks: Sequence[Chunk], settings: NeuralSettings, *, seed: int = 0) -> Fitted:
-    """One pass at a low rate, with the parent's scaling and loss. Nothing decays, so no lists means no change."""
-    network, random = restored(parent.card, parent.parts).to(_device(settings)), np.random.default_rng(seed)
+def fine_tune(parent: Ranker, lists: Lists, settings: NeuralSettings, *, seed: int = 0) -> Fitted:
+    """One pass at a low rate, with the parent's scaling and loss, and no decay of what it has learned."""
+    network = restored(parent.card, parent.parts).to(_device(settings))
     learner = Learner(network, parent.card, settings.append_learning_rate, weight_decay=0)
-    for chunk in chunks:
-        lists, _ = chunk()
-        batch_rows = min(settings.batch_rows, len(chunks) * len(lists.labels) // _FEWEST_STEPS + 1)
-        for batch in _batches(lists, network, parent.card, batch_rows).of(0, len(lists), random):
-            learner.learn(batch)
+    batches = _batches(lists, network, parent.card, _batch_rows(len(lists.labels), settings))
+    for batch in batches.of(0, len(lists), np.random.default_rng(seed)):
+        learner.learn(batch)
     return _fitted(learner.averaged, parent.card, _sample(lists), None)
+
+
+def _batch_rows(rows: int, settings: NeuralSettings) -> int:
+    """A small log still gets enough steps in an epoch to learn from."""
+    return min(settings.batch_rows, rows // _FEWEST_STEPS + 1)
 
 
 def _batches(lists: Lists, network: Network, card: Card, batch_rows: int) -> Batches:
