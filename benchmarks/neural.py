@@ -25,7 +25,7 @@ from rankmill.ranking.lists import Lists
 
 SEEDS, LISTS = (0, 1, 2), 40_000
 ORDINARY = WORLDS["mild"]
-DESIGNS = {"neighbours": replace(ORDINARY, rivalry=0.8), "ordinary": ORDINARY}
+DESIGNS = {"neighbours": replace(ORDINARY, rivalry=0.4, in_stock=0.5), "ordinary": ORDINARY}
 COLUMNS = {"names": NAMES, "categorical": CATEGORICAL}
 
 
@@ -151,10 +151,12 @@ def speed() -> None:
     """rankmill's time is its whole fit, with the export and the importances."""
     shapes = {"the shop's pages: 16 rows, or 32 in 27%": ([16, 32], [0.73, 0.27]), "all of 20 rows": ([20], [1])}
     shapes |= {"10 to 100 rows, evenly": (range(10, 101), None)}
+    few = World(ORDINARY, 0, history=500).traffic(300)
+    train("transformer", few.lists(few.estimate_curve()), 0, NeuralSettings(epochs=1))  # PyTorch loads on first use
     for name, (lengths, chances) in shapes.items():
-        found, settings = defaultdict(list), NeuralSettings(epochs=4)
+        found, settings = defaultdict(list), NeuralSettings(epochs=8)
         for seed in SEEDS:
-            logged, random = World(ORDINARY, seed, history=2_000).traffic(12_000), np.random.default_rng(seed)
+            logged, random = World(ORDINARY, seed, history=2_000).traffic(9_000), np.random.default_rng(seed)
             sizes = random.choice(lengths, len(logged.matrix), p=chances).astype(np.int32)
             sizes = sizes[sizes.cumsum() <= len(logged.matrix)]
             positions = (1 + grouping.ranges(np.zeros_like(sizes), sizes)).astype(np.int32)

@@ -67,7 +67,8 @@ class Design:
     length: int = 20
     queries: int = 1500
     upstream_noise: float = 1.0  # against relevance, whose spread is 1
-    rivalry: float = 0.0  # the appeal that an item loses for each cheaper one of its category in the list
+    rivalry: float = 0.0  # appeal lost for each other item of one's category in the list; twice that if it is cheaper
+    in_stock: float = 1.0  # the share of a query's pool that any one list can draw on
 
 
 WORLDS = {
@@ -151,7 +152,7 @@ class World:
         self.item_traits[:, 2] = 0.4 * self.item_traits[:, 0] + 0.9 * self.item_traits[:, 2]
         self.rating = np.where(rng.random(items) < 0.15, np.nan, self.item_traits[:, 0] + rng.normal(0, 0.5, items))
 
-        self.pool = design.length * 3 // 2
+        self.pool = int(design.length * 3 // 2 / design.in_stock)
         self.item = np.concatenate([rng.choice(items, self.pool, replace=False) for _ in range(design.queries)])
         pairs = len(self.item)
         self.match = rng.normal(size=pairs)
@@ -168,6 +169,9 @@ class World:
         query = rng.choice(design.queries, (lists, 1), p=self.demand / self.demand.sum())
         candidates = query * self.pool + np.arange(self.pool)
         upstream = self.upstream[candidates] + rng.normal(0, 0.3, candidates.shape)
+        if design.in_stock < 1:
+            stocked = rng.random(candidates.shape).argsort()[:, : design.length * 3 // 2]
+            candidates, upstream = (np.take_along_axis(values, stocked, axis=1) for values in (candidates, upstream))
         order = np.argsort(-upstream)[:, : design.length]
         shuffled, device = rng.random((lists, 1)) < design.shuffled, rng.integers(0, 2, (lists, 1))
         order = np.where(shuffled, rng.permuted(order, axis=1), order)
@@ -177,7 +181,7 @@ class World:
 
         taste = rng.normal(size=shape)
         category = self.category[item]
-        rivals = ((category[:, :, None] == category[:, None]) & (price[:, None] < price[:, :, None])).sum(axis=2)
+        rivals = ((category[:, :, None] == category[:, None]) * (1 + (price[:, None] < price[:, :, None]))).sum(axis=2)
         appeal = self._appeal(pair.ravel(), taste.ravel()).reshape(shape) - design.rivalry * (rivals - rivals.mean())
         click = expit(1.1 * appeal - 2.2)
         cart, order_after_cart = expit(0.5 * quality - 0.4 * price - 1.2), 0.45

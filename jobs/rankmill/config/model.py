@@ -42,7 +42,7 @@ class ModelSettings(Section):
 class NeuralSettings(Section):
     loss: Loss = "listnet"
     temperature: float = Field(1, gt=0)  # of approxndcg
-    width: int = Field(64, ge=2, le=4096)
+    width: int = Field(32, ge=2, le=4096)  # of a Transformer; an MLP has twice that
     layers: int = Field(2, ge=1, le=24)
     heads: int = Field(4, ge=1)
     keep: int = Field(50, ge=1)  # the candidates that a cascade's light model passes on

@@ -15,6 +15,7 @@ from rankmill.models.neural.scaling import Scaling
 
 _EMBEDDING, _ONE_HOT = 8, 32
 _FAR_BELOW = -1e9
+_LEANING = 4.0  # added to an attention logit
 
 Stage = tuple[Tensor, Tensor | None]  # scores, and the rows that have one
 
@@ -31,7 +32,7 @@ class Inputs(nn.Module):
         width = _EMBEDDING if embedded else min(max(counts, default=1), _ONE_HOT) or 1
         rows = torch.cat([torch.zeros(0, width), *(torch.eye(count + 1, width + 1)[:, 1:] for count in counts)])
         self.table = nn.Embedding.from_pretrained(
-            0.1 * torch.randn_like(rows) if embedded else rows, freeze=not embedded
+            0.5 * torch.randn_like(rows) if embedded else rows, freeze=not embedded
         )
         self.size = self._numbers + width * len(counts)
 
@@ -47,7 +48,7 @@ class Mlp(nn.Module):
 
     def __init__(self, scaling: Scaling, width: int, layers: int, *, cross: bool = False) -> None:
         super().__init__()
-        self.inputs = Inputs(scaling, embedded=cross)
+        self.inputs, width = Inputs(scaling, embedded=cross), 2 * width
         self.own, self.of_list = nn.Linear(self.inputs.size, width), nn.Linear(2 * self.inputs.size, width, bias=False)
         self.deep = nn.ModuleList(nn.Linear(width, width) for _ in range(layers - 1))
         self.crosses = nn.ModuleList(nn.Linear(width, width) for _ in range(layers * cross))
@@ -76,26 +77,41 @@ class Block(nn.Module):
 
     def forward(self, rows: Tensor, bias: Tensor | None) -> Tensor:
         lists, places = rows.shape[:2]
-        parts = self.attend(rows).reshape(lists, places, 3, self._heads, self._each).permute(2, 0, 3, 1, 4)
-        queries, keys, values = parts.unbind()
+        parts = self.attend(rows).reshape(lists, places, 3, self._heads, self._each).unbind(2)
+        queries, keys, values = (part.transpose(1, 2) for part in parts)
         seen = scaled_dot_product_attention(queries, keys, values, bias)
         rows = rows + self.merge(seen.transpose(1, 2).flatten(2))
         return rows + self.digest(rows)
 
 
 class Transformer(nn.Module):
-    """Self-attention over the candidates, with no positional encoding."""
+    """Self-attention over the candidates, with no positional encoding.
+
+    Each categorical input is given to a head, which attends more to the other rows of a row's own category. Clicks are
+    too few for attention to find that out by itself. The last head has no such leaning.
+    """
+
+    leanings: Tensor
 
     def __init__(self, scaling: Scaling, width: int, layers: int, heads: int) -> None:
         super().__init__()
-        self.inputs = Inputs(scaling, embedded=True)
+        self.inputs, self._numbers = Inputs(scaling, embedded=True), scaling.numbers
         self.embed = nn.Sequential(nn.Linear(self.inputs.size, width), nn.ReLU(), nn.Linear(width, width))
         self.blocks = nn.ModuleList(Block(width, heads) for _ in range(layers))
         self.head = nn.Linear(width, 1)
+        owners = torch.arange(len(scaling.counts)) % max(heads - 1, 1)
+        self.register_buffer("leanings", _LEANING * (owners == torch.arange(heads)[:, None]))
 
     def forward(self, rows: Tensor, mask: Tensor | None) -> Tensor:
+        bias = None
+        if self.inputs.size > self._numbers:
+            codes, places = rows[..., self._numbers :].transpose(1, 2), torch.arange(rows.shape[1], device=rows.device)
+            alike = (codes[..., None] == codes.where(codes > 0, -1)[:, :, None]) & (places[:, None] != places)
+            bias = (self.leanings @ alike.to(rows.dtype).flatten(2)).reshape(rows.shape[0], -1, *alike.shape[2:])
+        if mask is not None:
+            padding = (~mask[:, None, None]).to(rows.dtype) * _FAR_BELOW
+            bias = padding if bias is None else bias + padding
         rows = self.embed(self.inputs(rows))
-        bias = None if mask is None else (~mask[:, None, None]).to(rows.dtype) * _FAR_BELOW
         for block in self.blocks:
             rows = block(rows, bias)
         return self.head(rows)[..., 0]

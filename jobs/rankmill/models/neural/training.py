@@ -28,6 +28,7 @@ Chunk = Callable[[], tuple[Lists, int]]
 _WARM_UP_STEPS, _FEWEST_STEPS = 20, 30
 _AVERAGING = 0.01  # how far the kept weights follow each step, once there have been enough steps
 _SAMPLE_ROWS = 2_000
+_LONGEST_LIST = 5_000  # attention takes memory by its square
 
 
 class Learner:
@@ -142,6 +143,8 @@ def _batch_rows(rows: int, settings: NeuralSettings) -> int:
 
 def _batches(lists: Lists, network: Network, card: Card, batch_rows: int) -> Batches:
     assert card.network
+    if card.kind == "transformer" and (longest := lists.sizes.max()) > _LONGEST_LIST:
+        raise InputError(f"a Transformer takes lists of {_LONGEST_LIST:,} rows, and one has {longest:,}; try a cascade")
     return Batches(
         lists, network.scaling, np.array(card.grading["gains"]), batch_rows, corrected=card.network["corrected"]
     )
