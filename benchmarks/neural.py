@@ -6,6 +6,7 @@ python -m benchmarks.neural quality losses speed
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -15,8 +16,10 @@ from torch.utils.data import DataLoader, Dataset
 from benchmarks.worlds import CATEGORICAL, CATEGORIES, GAINS, NAMES, WORLDS, World
 from rankmill import grouping
 from rankmill.config.model import Loss, ModelSettings, NeuralSettings
+from rankmill.features.kinds.lists import tally_codes
 from rankmill.models import lambdamart
 from rankmill.models.distillation import distill
+from rankmill.models.forest import Forest
 from rankmill.models.neural import training
 from rankmill.models.neural.losses import listnet
 from rankmill.models.neural.storage import new_network, restored
@@ -46,13 +49,28 @@ def train(kind: str, lists: Lists, seed: int, settings: NeuralSettings) -> Ranke
     )
 
 
-def milliseconds(ranker: Ranker, matrix: np.ndarray, candidates: int) -> float:
+def milliseconds(score: Callable[[np.ndarray], np.ndarray], matrix: np.ndarray, candidates: int) -> float:
     times = []
     for rows in matrix[: 400 * candidates].reshape(400, candidates, -1):
         began = time.perf_counter()
-        ranker.scorer.score(rows)
+        score(rows)
         times.append(1000 * (time.perf_counter() - began))
     return float(np.median(times))
+
+
+def with_shares(matrix: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """What `rankmill distill` adds for a network's student, by the feature's own kernel."""
+    shares = tally_codes(matrix[:, CATEGORICAL[0]].astype(np.int32), CATEGORIES, offsets)[1]
+    return np.concatenate((matrix, shares[:, None]), axis=1, dtype=np.float32)
+
+
+def student_of(teacher: Ranker, lists: Lists, seed: int) -> Callable[..., np.ndarray]:
+    """Its time includes that of its extra feature."""
+    scores = teacher.scorer.score(lists.features, grouping.owners_of(lists.sizes))
+    lists = replace(lists, features=with_shares(lists.features, lists.offsets))
+    fitted = distill(lists, scores, names=[*NAMES, "share"], categorical=CATEGORICAL, settings=ModelSettings(seed=seed))
+    forest = Forest.parse(fitted.model_text)
+    return lambda rows, size=None: forest.score(with_shares(rows, np.arange(0, len(rows) + 1, size or len(rows))))
 
 
 def each_world(name: str):
@@ -84,16 +102,15 @@ def quality() -> None:
                 found[f"{kind}: seconds to train"].append(time.perf_counter() - began)
                 found[kind].append(test.true_ndcg(rankers[kind].scorer.score(test.matrix, owners)))
             teacher = rankers["transformer"]
-            scores = teacher.scorer.score(lists.features, grouping.owners_of(lists.sizes))
-            student = Ranker(
-                rankers["lambdamart"].card, distill(lists, scores, settings=ModelSettings(seed=seed), **COLUMNS).parts
-            )
-            found["student"].append(test.true_ndcg(student.scorer.score(test.matrix)))
+            student = student_of(teacher, lists, seed)
+            found["student"].append(test.true_ndcg(student(test.matrix, test.truth.shape[1])))
             found["student: share of the gain kept"].append(
                 (found["student"][-1] - logged) / (found["transformer"][-1] - logged)
             )
             for candidates in (50, 100):
-                ratio = milliseconds(student, test.matrix, candidates) / milliseconds(teacher, test.matrix, candidates)
+                ratio = milliseconds(student, test.matrix, candidates) / milliseconds(
+                    teacher.scorer.score, test.matrix, candidates
+                )
                 found[f"student: share of the time, {candidates} candidates"].append(ratio)
             rows = test.matrix[: 200 * 50].reshape(200, 50, -1)
             with torch.no_grad():

@@ -12,6 +12,7 @@ from rankmill.times import NEVER
 
 # Stamped into the store. Raise it, with a migration, when stored files change their meaning.
 STORE_FORMAT = 1
+SAMPLE_FORMAT = 1  # of the files in which the reranker logs features
 
 _TEXT, _TIME = pa.string(), TIMESTAMP
 

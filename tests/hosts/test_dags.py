@@ -61,6 +61,8 @@ def test_two_projects_dags_parse_and_render_without_the_heavy_libraries(cli, in_
     search, feed = tmp_path / "search", tmp_path / "my feed"
     for project in (search, feed):
         cli("init", project)
+    settings = feed / "rankmill.toml"
+    settings.write_text(settings.read_text().replace('policy = "auto"', 'policy = "canary"'))
     dags = in_airflow([search, feed], "describe", RUNS)
 
     roles = ("daily", "hourly", "review", "retention")
@@ -76,6 +78,8 @@ def test_two_projects_dags_parse_and_render_without_the_heavy_libraries(cli, in_
         assert all(dags[f"search_{kind}"]["tasks"][step.name]["spark"] == step.uses_spark for step in STEPS)
 
     daily = dags["search_daily"]["tasks"]
+    assert dags["my_feed_daily"]["tasks"].keys() - daily.keys() == {"canary"}
+    assert dags["my_feed_hourly"]["tasks"]["canary"]["arguments"]["dateless"][:2] == ["step", "canary"]
     for step in STEPS:
         step_of = ["step", step.name, "--run-id=search_daily/r", "--kind=daily"]
         assert daily[step.name]["arguments"] == {

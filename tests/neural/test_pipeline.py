@@ -59,6 +59,9 @@ def test_a_network_is_trained_served_fine_tuned_and_distilled(shop, tmp_path):
     registry = Registry(shop.project())
     assert registry.load(registry.get(4), lambda path: json.loads(path.read_text()), "lineage.json")["teacher"] == 3
     assert "student of version 3" in registry.load(registry.get(4), Path.read_text, "report.html")
+    assert list(registry.load(registry.get(4), Ranker.load).card.inputs)[16:] == ["category_share_of_list"]
+    with Reranker(shop.root, log=False) as reranker:
+        assert reranker.rerank(request)["model_version"] == 4
     assert [registry.load(registry.get(number), Ranker.load).card.format for number in (3, 4)] == [2, 1]
 
 

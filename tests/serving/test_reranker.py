@@ -10,8 +10,9 @@ import pyarrow.dataset as ds
 import pytest
 
 import rankmill
-from rankmill import snapshots
+from rankmill import files, snapshots
 from rankmill.errors import ConfigError
+from rankmill.features.engine.segment import Segment
 from rankmill.models.forest import Forest
 from rankmill.registry import Registry
 from rankmill.times import DAY, HOUR, format_time
@@ -188,7 +189,8 @@ def test_new_parts_are_swapped_in_under_load_and_broken_ones_are_refused(shop, r
         assert serving() == (1, 1, True)
         for broken, words in [
             ("[[cap]]\nby = 'brand'", "cap 1 at_most"),
-            ("[[cap]]\nby = 'brnad'\nat_most = 1", "no log has a column brnad"),
+            ("[[cap]]\nby = 'brnad'\nat_most = 1", "no list has a column brnad"),
+            ("[[block]]\nitems = 'i2'\nwhen = { tier = 'budget' }", "block 1: no list has a column tier"),
             ("[[decay]]\nby = 'title'\nhalf_life = '1d'", "decay 1: it needs numbers"),
         ]:
             rules.write_text(broken)
@@ -245,3 +247,16 @@ def test_the_log_is_kept_until_it_can_be_written(shop, reranker_for, asking):
     reranker.close()
     logged = ds.dataset(shop.root / "served/exposures").to_table().to_pandas()
     assert (len(logged), logged["shown"].sum(), logged["position"].count(), logged["note"].count()) == (35, 15, 15, 30)
+
+
+def test_models_and_indexes_from_before_checksums_are_served(shop, reranker_for, asking):
+    expected, project = reranker_for(log=False).rerank(asking(request_id="r")), shop.project()
+    (card,) = shop.root.glob(".rankmill/artifacts/**/card.json")
+    card.write_text(
+        json.dumps({k: v for k, v in json.loads(card.read_text()).items() if k not in ("checksums", "network")})
+    )
+    for url in snapshots.in_use(project):
+        segment = files.read_arrow(url).drop_columns("checksum")
+        assert len(Segment.verified(segment).keys.hashes) == len(segment["hashes"][0])
+        files.write_arrow(url, segment)
+    assert reranker_for(log=False).rerank(asking(request_id="r")) == expected

@@ -62,6 +62,8 @@ class Evidence:
             logged(name)
         except ValueError:
             return "it is an outcome or the display order"
+        if name in tables.SERVED:
+            return "it says how the list was ranked, which a request does not know"
         if names.names_an_outcome(name.removeprefix("logged_")):
             return "its name is that of an outcome"
         places = self.codes(name)

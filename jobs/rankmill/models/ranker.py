@@ -15,7 +15,7 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from rankmill.errors import StoreError
-from rankmill.features import Feature
+from rankmill.features import Feature, list_share
 from rankmill.features.engine.node import Node
 from rankmill.models.forest import Forest
 from rankmill.models.scorer import NetworkScorer, TreeScorer, encode, lists_in
@@ -48,6 +48,18 @@ class Card(BaseModel):
     @cached_property
     def propensity(self) -> Curve:
         return Curve.from_json(self.curve)
+
+    def for_student(self) -> "Card":
+        """Trees see each row alone. So a network's student is also told each category's share of the list."""
+        shared = [name for name, words in self.inputs.items() if words is not None and self.network]
+        shares = {f"{name}_share_of_list": list_share(self.features[name]) for name in shared}
+        added = {name: share for name, share in shares.items() if share not in self.features.values()}
+        return Card(
+            **self.model_dump(exclude={"inputs", "definitions", "fingerprints", "network"}),
+            inputs=self.inputs | dict.fromkeys(added),
+            definitions=self.definitions | {name: share.to_json() for name, share in added.items()},
+            fingerprints=self.fingerprints | {name: share.fingerprint for name, share in added.items()},
+        )
 
     @property
     def kind(self) -> str:

@@ -1,32 +1,28 @@
 """A snapshot, its models and the rules, checked against each other. It never changes, and is swapped whole."""
 
-import math
 import random
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
-import pyarrow as pa
-from numba import njit
 
-from rankmill import columns, tables
+from rankmill import tables
 from rankmill.config.rules import Rule
 from rankmill.config.settings import Settings
 from rankmill.errors import ConfigError, RequestError
-from rankmill.features.engine.feature import Field
 from rankmill.features.kinds.similarity import profiles
-from rankmill.hashing import digest
 from rankmill.models.ranker import Ranker
 from rankmill.ranking.canary import is_in_canary
 from rankmill.ranking.diversity import diversify
 from rankmill.ranking.rules import InForce, RuleBook
 from rankmill.registry import Canary
-from rankmill.serve.frames import Candidates, Lookups, Ranked
+from rankmill.serve.frames import Candidates
+from rankmill.serve.lookups import Lookups
+from rankmill.serve.model import Model
 from rankmill.serve.request import Request
 from rankmill.serve.snapshot import Snapshot
 
 _ALWAYS_KNOWN = {*tables.REQUIRED["exposures"], *tables.OPTIONAL["exposures"], "query_type"}
-_MAY_BE_ABSENT = {"user_id", "query", "request_id"}
 
 
 @dataclass(frozen=True)
@@ -36,56 +32,6 @@ class Parts:
     champion: int | None
     canary: Canary | None = None
     shadow: int | None = None
-
-
-class _Codes:
-    """A model's code for each category that it knows."""
-
-    def __init__(self, words: list[str]) -> None:
-        self.key, self._codes = digest(words), {word: float(code) for code, word in enumerate(words)}
-
-    def of(self, values: pa.Array) -> np.ndarray:
-        return np.array([self._codes.get(word, np.nan) for word in values.to_pylist()])
-
-
-class Model:
-    def __init__(self, version: int, ranker: Ranker, lookups: Lookups) -> None:
-        self.version, self.ranker, features = version, ranker, ranker.card.features
-        self.plan = lookups.plan(features)
-        inputs = ranker.card.inputs
-        self._numbers = [features[name] for name, words in inputs.items() if words is None]
-        self._categories = [
-            (column, features[name], _Codes(words))
-            for column, (name, words) in enumerate(inputs.items())
-            if words is not None
-        ]
-        read = {node.name for feature in features.values() for node in feature.row_walk() if isinstance(node, Field)}
-        self.logged = sorted(read - _MAY_BE_ABSENT)
-
-    def matrix(self, candidates: Candidates, rows: np.ndarray) -> np.ndarray:
-        frame = Ranked(candidates, rows, self.plan)
-        try:
-            found = frame.all_numbers(self._numbers)
-            for column, feature, codes in self._categories:
-                found.insert(column, columns.mapped(frame.text(feature), codes.key, codes.of, np.nan))
-        finally:
-            frame.close()
-        return _as_matrix(np.concatenate(found), len(found))
-
-    def score(self, matrix: np.ndarray) -> np.ndarray:
-        scores = self.ranker.scorer.score(matrix)
-        if not math.isfinite(scores.sum()):
-            raise ArithmeticError("the model gave a score that is not a number")
-        return scores
-
-
-@njit(cache=True)
-def _as_matrix(by_column: np.ndarray, width: int) -> np.ndarray:
-    matrix = np.empty((len(by_column) // width, width), np.float32)
-    for row in range(len(matrix)):
-        for column in range(width):
-            matrix[row, column] = by_column[column * len(matrix) + row]
-    return matrix
 
 
 @dataclass
@@ -130,13 +76,15 @@ class Deployment:
     def check_rules(self, probe: Request) -> None:
         """Refuses a rule that names what nothing has, or that does not suit its attribute's type."""
         rules, candidates = self.parts.rules.rules, Candidates(probe, self.lookups)
-        known = {*_ALWAYS_KNOWN, *rules.from_request, *(name for own in self.lookups.kinds.values() for name in own)}
-        needs: list[tuple[str, Iterable[str], Rule | None]] = [("diversity.by", self._settings.diversity.by, None)]
-        needs += [(f"{self._settings.serving.rules}: {n}", [*r.attributes, *r.when], r) for n, r in rules.named()]
-        for place, names, rule in needs:
-            if self.parts.snapshot and (unknown := sorted(set(names) - known)):
+        carried = {*_ALWAYS_KNOWN, *rules.from_request, *self.lookups.kinds["exposures"]}
+        needs: list[tuple[str, Rule | None]] = [("diversity.by", None)]
+        needs += [(f"{self._settings.serving.rules}: {name}", rule) for name, rule in rules.named()]
+        for place, rule in needs:
+            attributes = rule.attributes if rule else set(self._settings.diversity.by)
+            unknown = sorted((attributes - self.lookups.items.keys() | set(rule.when if rule else ())) - carried)
+            if self.parts.snapshot and unknown:
                 raise ConfigError(
-                    f"{place}: no log has a column {unknown[0]}; the items have {', '.join(self.lookups.items)}. "
+                    f"{place}: no list has a column {unknown[0]}, and the items have {', '.join(self.lookups.items)}. "
                     f'If requests carry it, start {self._settings.serving.rules} with from_request = ["{unknown[0]}"]'
                 )
             if rule and rule.attributes:

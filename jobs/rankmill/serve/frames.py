@@ -1,12 +1,11 @@
 """A request's rows as frames, on which the batch jobs' own features are computed."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
 
 from rankmill import columns, grouping, tables
-from rankmill import features as f
 from rankmill.columns import Coded, Column
 from rankmill.features.engine import plan as plans
 from rankmill.features.engine.feature import Feature, Field, is_null
@@ -15,46 +14,11 @@ from rankmill.features.engine.keys import Probes, Word, word_from, word_of
 from rankmill.features.engine.plan import Plan
 from rankmill.features.engine.segment import extent
 from rankmill.features.engine.totals import TotalsIndex
+from rankmill.serve.lookups import Lookups
 from rankmill.serve.request import History, Request
 from rankmill.serve.shelves import Shelf
-from rankmill.serve.snapshot import Snapshot
 
 _FIELDS = {name: Field(name) for name in ("item_id", "session_id", "user_id", "query")}  # checked to be text
-
-
-class Lookups:
-    """Everything that a deployment's features and rules can look up in its snapshot."""
-
-    def __init__(self, snapshot: Snapshot | None, features: Iterable[Feature], named: Iterable[str]) -> None:
-        self.snapshot, self.kinds = snapshot, snapshot.kinds if snapshot else {log: {} for log in tables.REQUIRED}
-        self.live = {
-            (feature := define(name)).fingerprint: (log, name, feature)
-            for log, define in (("items", f.item), ("users", f.user))
-            for name in self.kinds[log]
-            if name not in tables.REQUIRED[log] | tables.OPTIONAL[log]
-        }
-        self.items = {name: feature for log, name, feature in self.live.values() if log == "items"}
-        used = {node.fingerprint for feature in features for node in feature.walk()}
-        used |= {self.items[name].fingerprint for name in named if name in self.items}
-        # One plan for the attributes of all models and rules, so that each item is looked up once.
-        self.attributes = Plan(
-            {f"{log}.{n}": f.present(one) for key, (log, n, one) in self.live.items() if key in used}
-        )
-        self.shelves: dict[str, Shelf] = {}  # by request
-        self.plain: dict[str, Shelf] = {}  # by the features that are a column of one
-        if snapshot:
-            self._open(self.attributes)
-
-    def plan(self, features: Mapping[str, Feature]) -> Plan:
-        plan = Plan(features)
-        plan.asking |= self.attributes.asking
-        self._open(plan)
-        return plan
-
-    def _open(self, plan: Plan) -> None:
-        assert self.snapshot
-        self.shelves |= self.snapshot.open(plan, without=self.shelves)
-        self.plain = {name: shelf for shelf in reversed(self.shelves.values()) for name in shelf.columns}
 
 
 class RequestFrame(Frame):
@@ -119,10 +83,8 @@ class RequestFrame(Frame):
         if shelf.is_live:
             return self._look_in_session(shelf)
         if (timing := self._memory.get(shelf.clock.fingerprint)) is None:
-            timing = self._memory[shelf.clock.fingerprint] = (
-                (cutoffs := shelf.clock.cutoffs(self.time)),
-                *extent(cutoffs),
-            )
+            cutoffs = shelf.clock.cutoffs(self.time)
+            timing = self._memory[shelf.clock.fingerprint] = cutoffs, *extent(cutoffs)
         cutoffs, first, last = timing
         answers = shelf.answers(first, last)
         if answers and (key := self.key(shelf.keys)) and (found := answers.look_up(key, cutoffs)):

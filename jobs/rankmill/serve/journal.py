@@ -21,7 +21,6 @@ from rankmill.times import DAY, SECOND, format_day, format_time
 
 log = logging.getLogger(__name__)
 
-SAMPLE_FORMAT = 1
 _ALWAYS_SAMPLED = 200  # requests after each swap, which is where a fault would begin
 _BATCH, _BACKLOG = 64, 2_048  # requests
 _FILE_ROWS, _MOST_ROWS_HELD = 500_000, 5_000_000
@@ -138,7 +137,11 @@ class Journal:
         assert snapshot
         card, seen = served.model.ranker.card, np.isin(served.rows, served.order[: served.shown])
         key = "samples", request.time // DAY, served.model.version, snapshot.version
-        self._facts[key] = {"format": SAMPLE_FORMAT, "model_version": served.model.version, "inputs": card.inputs}
+        self._facts[key] = {
+            "format": tables.SAMPLE_FORMAT,
+            "model_version": served.model.version,
+            "inputs": card.inputs,
+        }
         self._facts[key] |= {"fingerprints": card.fingerprints, "snapshot_until": snapshot.manifest.until}
         count, matrix = int(seen.sum()), served.matrix[seen]
         found = {name: pa.repeat(request.context[name], count) for name in ("session_id", "request_id")}

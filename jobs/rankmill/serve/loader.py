@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -25,7 +26,7 @@ from rankmill.times import MINUTE, format_time
 
 log = logging.getLogger(__name__)
 
-_RETRY_SECONDS = 30
+_RETRY_SECONDS, _IDLE_SECONDS = 30, 60
 _SETTLING_SECONDS = 0.2  # an editor may empty a file before it writes it, and an empty rules file is a valid one
 
 
@@ -35,7 +36,7 @@ class Loader:
         self.deployment = Deployment(project.settings, Parts(None, RuleBook(Rules()), None), {})
         self.problems: dict[str, str] = {}  # by part: why the newest one is not served
         self.swaps = 0
-        self.request_time: int | None = None  # of the latest request, which says which cutoffs are due
+        self.latest_request = 0, -math.inf  # its own time, which says which cutoffs are due, and when it came
         self._rankers: dict[int, Ranker] = {}
         self._wanted: dict[str, Any] = {"rules": None, "snapshots": [], "models": (None, None), "shadow": None}
         self._rules_served: bytes | None = None
@@ -165,11 +166,11 @@ class Loader:
         now = parts.snapshot.manifest.newest_list if parts.snapshot else 0
         for times in ([], self._times(deployment)):  # from the segments, and then from tables
             deployment.prepare(times)
+            probe = self._probe(times[0] if times else now)
             try:
-                deployment.check_rules(self._probe(times[0] if times else now))
+                deployment.check_rules(probe)
             except ConfigError as error:
                 raise _RulesError(str(error)) from None
-            probe = self._probe(times[0] if times else now)
             for model in deployment.models.values():
                 model.score(model.matrix(Candidates(probe, deployment.lookups), probe.upstream))
             if failure := deployment.serve(probe).failure:
@@ -184,7 +185,8 @@ class Loader:
         return Request(request | records | {"candidates": candidates}, self._converter)
 
     def _times(self, deployment: Deployment) -> list[int]:
-        snapshot, now = deployment.parts.snapshot, self.request_time or time.time_ns() // 1000
+        snapshot, (now, came) = deployment.parts.snapshot, self.latest_request
+        now = now if time.perf_counter() - came < _IDLE_SECONDS else time.time_ns() // 1000
         now = snapshot.manifest.until if snapshot and snapshot.unfit_for(now) else now
         return [now, now + 2 * MINUTE]
 

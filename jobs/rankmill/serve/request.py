@@ -85,14 +85,8 @@ class Request:
             if log == "events":
                 record["event_type"] = record["event_type"].strip().lower()
             if known >= since:
-                same = (
-                    ts,
-                    record["item_id"],
-                    record.get(_KIND[log]),
-                    str(record.get("value")),
-                    str(record.get("request_id")),
-                )
-                timed.setdefault(same, (ts, known, record))
+                details = record.get(_KIND[log]), str(record.get("value")), str(record.get("request_id"))
+                timed.setdefault((ts, record["item_id"], *details), (ts, known, record))
         times = np.array([row[:2] for row in timed.values()], np.int64).reshape(-1, 2).T.copy()
         records = [row[2] for row in timed.values()]
 

@@ -69,7 +69,7 @@ class Reranker:
             self._failure_told = time.monotonic() + 60
             log.error("%s", served.fallback or "the shadow model failed", exc_info=served.failure)
         if not served.fallback:
-            self._loader.request_time = served.request.time
+            self._loader.latest_request = served.request.time, began
         if self._journal and served.request.log:
             self._journal.add(served)
         reply = _reply(served)

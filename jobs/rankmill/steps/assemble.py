@@ -38,10 +38,8 @@ def assemble(space: Workspace, run: Run) -> None:
     if run.parent:
         card = space.ranker(run.parent).card
     elif run.teacher:
-        own = {"network": None, "profile": profile.model_dump(mode="json")}
-        card = space.ranker(run.teacher).card.model_copy(
-            update=own | {"grading": settings.labels.model_dump(mode="json")}
-        )
+        own = {"profile": profile.model_dump(mode="json"), "grading": settings.labels.model_dump(mode="json")}
+        card = space.ranker(run.teacher).card.for_student().model_copy(update=own)
     else:
         card = _new_card(space, table, window, profile)
     run.card = card

@@ -61,8 +61,9 @@ def append(parent: Ranker, lists: Lists, settings: Settings) -> Fitted:
     return lambdamart.append(parent.model_text, lists, **_arguments(parent.card, settings.model))
 
 
-def student_of(teacher: Ranker, lists: Lists, settings: Settings) -> Fitted:
-    scores, card = teacher.scorer.score(lists.features, grouping.owners_of(lists.sizes)), teacher.card
+def student_of(teacher: Ranker, card: Card, lists: Lists, settings: Settings) -> Fitted:
+    """The student's features begin with its teacher's."""
+    scores = teacher.scorer.score(lists.features[:, : len(teacher.card.inputs)], grouping.owners_of(lists.sizes))
     return distill(lists, scores, names=list(card.inputs), categorical=card.categorical, settings=settings.model)
 
 

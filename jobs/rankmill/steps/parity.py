@@ -1,8 +1,7 @@
 """Compares the features that the reranker logged with those that training has for the same lists."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,25 +10,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from rankmill import columns, files
-from rankmill.errors import ConfigError, InputError
+from rankmill import columns, files, tables
+from rankmill.errors import ConfigError, InputError, StoreFormatError
 from rankmill.features import Feature
-from rankmill.models.scorer import encode
 from rankmill.quality.gates import Checked
 from rankmill.readers.discover import is_hidden
 from rankmill.steps.build import build
 from rankmill.steps.gating import built_in
 from rankmill.steps.ingest import CLEAN_TABLES, ingest
 from rankmill.steps.parity_causes import Causes, advice
+from rankmill.steps.parity_results import Difference, Parity
 from rankmill.steps.run import Run, Workspace
 from rankmill.steps.selection import Selection
 from rankmill.store import Table
 from rankmill.times import DAY, HOUR, NEVER, SECOND, days_between, format_day
 
 _MOST_ROWS = 200_000  # the newest are compared
-_MATERIAL = 1e-3  # a smaller relative difference, as one late record makes in a prior, warns and never blocks
 _SAME_MOMENT = 10 * SECOND
 _IDS = ["session_id", "request_id", "item_id"]
+_LOGGED = pa.schema(
+    dict.fromkeys([*_IDS, "list_id", "query", "arm", "user_id"], pa.string()) | {"list_ts": columns.TIMESTAMP}
+)
 
 
 class Sample(NamedTuple):
@@ -37,55 +38,10 @@ class Sample(NamedTuple):
     facts: dict[str, Any]
 
 
-@dataclass
-class Difference:
-    """Of one feature. A cause is a record that arrived too late for serving to know; a fault has none."""
-
-    feature: str
-    values: int = 0  # compared
-    faults: int = 0
-    large_faults: int = 0
-    causes: Counter[str] = field(default_factory=Counter)
-    example: dict[str, Any] = field(default_factory=dict)  # the gravest
-    advice: str = ""
-    _gravity: int = -1
-
-    def __str__(self) -> str:
-        counts = [f"{count:,} where {cause}" for cause, count in self.causes.items()]
-        counts = [f"{self.faults:,} with no late record to explain it"] * bool(self.faults) + counts
-        one = self.example
-        return (
-            f"{self.feature} differs in {self.faults + self.causes.total():,} of {self.values:,} values "
-            f"({'; '.join(counts)}). In request {one['request_id']}, item {one['item_id']} was served with "
-            f"{one['served']} and trains with {one['rebuilt']}.{self.advice * bool(self.faults)}"
-        )
-
-
-@dataclass
-class Parity:
-    requests: set[tuple[str, str]] = field(default_factory=set)  # compared
-    not_in_logs: int = 0  # rows
-    logged_twice: int = 0  # requests
-    features: dict[str, Difference] = field(default_factory=dict)
-
-    @property
-    def differences(self) -> list[Difference]:
-        differing = (one for one in self.features.values() if one.example)
-        return sorted(differing, key=lambda one: (-one.large_faults, -one.faults))
-
-    @property
-    def summary(self) -> str:
-        values = sum(one.values for one in self.features.values())
-        missing = f" {self.not_in_logs:,} sampled rows are not in the logs." if self.not_in_logs else ""
-        verdict = f"differ in {len(self.differences)}" if self.differences else "agree bit for bit on all"
-        compared = f"{len(self.features)} features: {values:,} values of {len(self.requests):,} requests"
-        return f"Serving and training {verdict} of {compared}.{missing}"
-
-
 def parity(space: Workspace, span: tuple[int, int] | None) -> Parity:
     """For every model that served, and by default over the newest two days that have samples."""
     days = sorted(files.listing(root := _root(space)))
-    if not (samples := _samples(space, days if span else days[-2:], *span or (0, NEVER))):
+    if not (samples := _samples(space, days if span else days[-2:], Selection(*span or (0, NEVER)))):
         raise InputError(f"{root} has no served features{' in that range' * bool(days)}; the reranker logs them")
     space.cluster.warm_up()
     clean, found, by_features = ingest(space.project, space.cluster).tables, Parity(), defaultdict(list)
@@ -106,8 +62,8 @@ def parity(space: Workspace, span: tuple[int, int] | None) -> Parity:
 
 def parity_gates(space: Workspace, run: Run, table: Table) -> list[Checked]:
     """On the run's own hour or day, for the features that it trains on. None where nothing was served."""
-    start = run.end - (DAY if run.kind == "daily" else HOUR)
-    if not (samples := _samples(space, list(map(format_day, days_between(start, run.end))), start, run.end)):
+    own = Selection(run.end - (DAY if run.kind == "daily" else HOUR), run.end, without=run.left_out)
+    if not (samples := _samples(space, list(map(format_day, days_between(own.start, own.end))), own)):
         return []
     found, tolerance = Parity(), space.settings.serving.parity_tolerance
     _compare(
@@ -130,7 +86,7 @@ def _root(space: Workspace) -> str:
     return space.project.resolve(f"{space.settings.serving.log_to}/samples")
 
 
-def _samples(space: Workspace, days: list[str], start: int, end: int) -> list[Sample]:
+def _samples(space: Workspace, days: list[str], selection: Selection) -> list[Sample]:
     """Those of one model and snapshot are joined."""
 
     def newest_first() -> Iterator[str]:
@@ -145,8 +101,10 @@ def _samples(space: Workspace, days: list[str], start: int, end: int) -> list[Sa
         try:
             file = pq.ParquetFile(files.open_file(url))
             times = columns.micros(file.read(["ts"], use_threads=False)["ts"])
-            if (wanted := (start <= times) & (times < end)).any():
+            if (wanted := selection.covers(times)).any():
                 facts, count = files.read_facts(url), count + int(wanted.sum())
+                if facts["format"] > tables.SAMPLE_FORMAT:
+                    raise StoreFormatError(f"{url} has format {facts['format']}; upgrade rankmill")
                 alike[facts["model_version"], facts["snapshot_until"]].append(Sample(file.read().filter(wanted), facts))
         except (pa.ArrowException, LookupError, TypeError) as error:
             raise InputError(f"{url} is not a sample of served features: {error}") from None
@@ -168,22 +126,9 @@ def _compare(
     samples: list[Sample],
     found: Parity,
 ) -> None:
-    sessions = pc.unique(pa.concat_arrays([columns.whole(sample.rows["session_id"]) for sample in samples]))
-
-    def rows_of(source: Table, title: str, names: list[str]) -> pa.Table:
-        schema = pa.schema(
-            {
-                name: pa.string()
-                for name in ("request_id", "query", "arm", "user_id")
-                if name in names and source is not table
-            }
-        )
-        schema = pa.schema([*source.select(set(names) - set(schema.names)), *schema])
-        parts = _span(samples).map(space.cluster, title, source, partial(_of_sessions, sessions, schema), names)
-        return pa.concat_tables([schema.empty_table(), *parts])
-
-    logged = rows_of(clean["exposures"], "find served lists", [*_IDS, "list_id", "list_ts", "query", "arm", "user_id"])
-    rebuilt = rows_of(table, "read their features", ["list_id", "session_id", "item_id", *features])
+    """Adds to `found`. A served feature that is not among `features` is passed over."""
+    logged = _of_sampled_sessions(space, clean["exposures"], _LOGGED, samples)
+    rebuilt = _of_sampled_sessions(space, table, table.select(["list_id", "session_id", "item_id", *features]), samples)
     found.logged_twice += _logged_twice(logged)
     numbered = rebuilt.select(["list_id", "item_id"]).append_column("rebuilt", pa.array(np.arange(len(rebuilt))))
     places = logged.select([*_IDS, "list_id"]).join(numbered, ["list_id", "item_id"], join_type="inner")
@@ -194,34 +139,27 @@ def _compare(
         pairs = own.join(places, _IDS, join_type="inner").sort_by("served")
         found.not_in_logs += len(rows) - len(pc.unique(pairs["served"]))
         served, offline = rows.take(pairs["served"]), rebuilt.take(pairs["rebuilt"])
-        requests = list(zip(served["session_id"].to_pylist(), served["request_id"].to_pylist(), strict=True))
-        found.requests.update(requests)
-        times = columns.micros(served["ts"])
+        sessions, times = served["session_id"].to_pylist(), columns.micros(served["ts"]).tolist()
+        found.requests.update(zip(sessions, served["request_id"].to_pylist(), strict=True))
+        asked = [(session, time, facts["snapshot_until"]) for session, time in zip(sessions, times, strict=True)]
         for name, words in facts["inputs"].items():
-            if (stored_as := name_of.get(facts["fingerprints"][name])) is None:  # no longer trained on
-                continue
-            sides = {"served": served[f"feature.{name}"], "rebuilt": offline[stored_as]}
-            ours, theirs = (encode(pa.table({name: side}), {name: words})[:, 0] for side in sides.values())
-            one = found.features.setdefault(name, Difference(name, advice=advice(features[stored_as])))
-            one.values += len(ours)
-            differs = (ours.view(np.uint32) != theirs.view(np.uint32)) & ~(np.isnan(ours) & np.isnan(theirs))
-            large = ~np.isclose(ours, theirs, rtol=_MATERIAL * (words is None), atol=0)
-            for row in np.flatnonzero(differs).tolist():
-                cause = causes.of(features[stored_as], requests[row][0], int(times[row]), facts["snapshot_until"])
-                gravity = 0 if cause else 1 + int(large[row])
-                one.causes.update([cause] if cause else [])
-                one.faults, one.large_faults = one.faults + (gravity > 0), one.large_faults + (gravity > 1)
-                if gravity > one._gravity:
-                    one._gravity, one.example = gravity, {n: served[n][row].as_py() for n in _IDS}
-                    one.example |= {side: _shown(values[row].as_py()) for side, values in sides.items()}
+            if stored_as := name_of.get(facts["fingerprints"][name]):
+                feature, sides = (
+                    features[stored_as],
+                    {"served": served[f"feature.{name}"], "rebuilt": offline[stored_as]},
+                )
+                difference = found.features.setdefault(name, Difference(name, advice=advice(feature)))
+                difference.add(served.select(_IDS), sides, words, partial(causes.of_row, feature, asked))
 
 
-def _shown(value: float | str | None) -> str:
-    return "null" if value is None else repr(value) if isinstance(value, str) else str(np.float32(value))
+def _of_sampled_sessions(space: Workspace, table: Table, schema: pa.Schema, samples: list[Sample]) -> pa.Table:
+    sessions = pc.unique(pa.concat_arrays([columns.whole(sample.rows["session_id"]) for sample in samples]))
 
+    def chosen(rows: pa.Table) -> pa.Table:
+        return files.conform(rows.filter(pc.is_in(rows["session_id"], sessions)), schema)
 
-def _of_sessions(sessions: pa.Array, schema: pa.Schema, rows: pa.Table) -> pa.Table:
-    return files.conform(rows.filter(pc.is_in(rows["session_id"], sessions)), schema)
+    parts = _span(samples).map(space.cluster, "find served lists", table, chosen, schema.names)
+    return pa.concat_tables([schema.empty_table(), *parts])
 
 
 def _logged_twice(logged: pa.Table) -> int:

@@ -1,7 +1,7 @@
 """Says whether a difference between serving and training comes of a record that serving could not have had."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 
 import pyarrow as pa
@@ -34,7 +34,11 @@ class Causes:
         """`logged` has the sampled sessions' exposures. The other tables are read only if something differs."""
         self._clean, self._logged = clean, logged
         self._days = days_between(lists.start - _DAYS_BACK * DAY, lists.end + DAY)
-        self.of = cache(self._of)
+        self._cause = cache(self._of)
+
+    def of_row(self, feature: Feature, asked: Sequence[tuple[str, int, int]], row: int) -> str | None:
+        """`asked` has each row's session, its time, and its snapshot's cutoff."""
+        return self._cause(feature, *asked[row])
 
     def _of(self, feature: Feature, session: str, time: int, snapshot_until: int) -> str | None:
         for lookup in _lookups(feature):

@@ -92,9 +92,10 @@ class Workspace:
         return self._rankers[number]
 
     def features_of(self, run: Run) -> dict[str, Feature]:
-        """An append keeps its parent's, and a student takes its teacher's."""
-        source = run.parent or run.teacher
-        return self.ranker(source).card.features if source else self.features
+        """An append keeps its parent's, and a student's follow from its teacher's."""
+        if run.teacher:
+            return self.ranker(run.teacher).card.for_student().features
+        return self.ranker(run.parent).card.features if run.parent else self.features
 
     def table(self, run: Run, name: str) -> Table:
         """At the version that the run saw, whatever other runs have written since."""

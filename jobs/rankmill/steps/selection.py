@@ -62,13 +62,17 @@ class Selection:
         batches = self.batches(table, -(-total // cluster.task_count(total)), names)
         return cluster.map(title, lambda batch: work(self.read(batch)), batches)
 
+    def covers(self, times: np.ndarray) -> np.ndarray:
+        keep = (self.start <= times) & (times < self.end)
+        for start, end in self.without:
+            keep &= (times < start) | (end <= times)
+        return keep
+
     def read(self, batch: Batch) -> pa.Table:
         rows = files.read_parquet(batch.urls, batch.schema)
         is_list = "list_ts" in rows.schema.names
         time = columns.micros(rows["list_ts" if is_list else "ts"])
-        keep = (self.start <= time) & (time < self.end) & (tables.known_at(rows) < self.known_by)
-        for start, end in self.without:
-            keep &= (time < start) | (end <= time)
+        keep = self.covers(time) & (tables.known_at(rows) < self.known_by)
         if is_list:
             keep &= columns.micros(rows["closes_at"]) <= self.closed_by
         rows = rows if keep.all() else rows.filter(keep)

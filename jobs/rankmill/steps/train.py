@@ -95,7 +95,7 @@ def _fit(space: Workspace, run: Run, training: TrainingSet) -> tuple[Ranker, Fit
         )
     elif run.teacher:
         log.info("distilling version %d, on %s", run.teacher, count)
-        fitted = student_of(space.ranker(run.teacher), training.load(), space.settings)
+        fitted = student_of(space.ranker(run.teacher), run.card, training.load(), space.settings)
     else:
         log.info("training on %s", count)
         return *retrain(space.cluster, training, run.valid_from, run.card, space.settings), None

@@ -51,7 +51,7 @@ Word = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 def word_of(part: Coded) -> Word:
     """Of single values of text."""
-    return part.codes, *columns.from_values(part, "bytes", hashing.byte_layout)
+    return np.array(part.codes, np.int32), *columns.from_values(part, "bytes", hashing.byte_layout)
 
 
 def word_from(texts: Sequence[str], codes: np.ndarray) -> Word:

@@ -158,11 +158,11 @@ class OfCategories(Feature):
     def tally(self, frame: Frame) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each row: how many in its list have its value, that as a share, and whether it is the first of them."""
         codes, words = frame.text(self.value)
-        return _tally(codes, len(words), frame.offsets)
+        return tally_codes(codes, len(words), frame.offsets)
 
 
 @njit(cache=True)
-def _tally(codes: np.ndarray, values: int, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def tally_codes(codes: np.ndarray, values: int, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     counts, shares, firsts = np.zeros(len(codes), np.int64), np.full(len(codes), np.nan), np.zeros(len(codes), np.bool_)
     seen = np.zeros(values, np.int64)
     for number in range(len(offsets) - 1):
