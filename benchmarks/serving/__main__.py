@@ -65,7 +65,7 @@ def in_process() -> None:
             timed(name, reranker.rerank, given)
     promote_version(PROJECT(), 1)
     with Reranker(ROOT, [*OWN, "serving.poll=1d"]) as reranker:
-        earlier = [request | {"ts": NOW // 1_000_000 - 7_200, "events": []} for request in usual[:1_200]]
+        earlier = [request | {"ts": NOW // 1_000_000 - 7_200, "events": []} for request in usual[:500]]
         timed("200 trees, at a cutoff that is not tabulated", reranker.rerank, earlier)
     os.sched_setaffinity(0, [SERVER_CORE, CLIENT_CORE])
 
@@ -110,7 +110,7 @@ def ours(port: int) -> list:
 
 
 def over_http() -> None:
-    given, registry = requests(2_200), Registry(PROJECT())
+    given, registry = requests(1_700), Registry(PROJECT())
     with Reranker(ROOT, OWN, log=False) as reranker:  # the peer is handed the very rows that the model scores
         loader, converter = reranker._loader, reranker._converter
         matrices = [loader.deployment.serve(Request(request, converter)).matrix for request in given]
@@ -136,7 +136,6 @@ def over_http() -> None:
             registry.client.get_model_version("rankmill", 1).source,
             [as_frame(named(m)) for m in matrices],
         ),
-        "a bare Booster, given a frame": (bare, [as_frame(pd.DataFrame(matrix)) for matrix in matrices]),
         "a bare Booster, given a tensor": (bare, list(map(as_tensor, matrices))),
     }
     for name, (model, bodies) in peers.items():

@@ -92,7 +92,14 @@ def read_arrow(url: str) -> pa.Table:
     return pa.ipc.open_file(open_file(url)).read_all()
 
 
-def write_parquet(url: str, table: pa.Table, *, facts: dict[str, Any] | None = None, group_rows: int = 1 << 20) -> int:
+def write_parquet(
+    url: str,
+    table: pa.Table,
+    *,
+    facts: dict[str, Any] | None = None,
+    group_rows: int = 1 << 20,
+    after_group: Callable[[], None] = lambda: None,
+) -> int:
     """Returns the file's size. `facts` go into the footer."""
     text = [field.name for field in table.schema if pa.types.is_dictionary(field.type)]
     # Statistics let readers skip row groups; for other columns they cost more time than they save.
@@ -103,6 +110,7 @@ def write_parquet(url: str, table: pa.Table, *, facts: dict[str, Any] | None = N
         ) as writer:
             for start in range(0, len(table), group_rows):
                 writer.write_table(compact(table.slice(start, group_rows)), group_rows)
+                after_group()
             writer.add_key_value_metadata({_FACTS: json.dumps(facts or {})})
         return stream.tell()
 

@@ -59,7 +59,7 @@ def built(tmp_path_factory):
     space.features = FEATURES
     snapshot = Snapshot(sandbox.project, publish(space, START + 7 * DAY).version)
     parts = Parts(snapshot, RuleBook(Rules()), 1)
-    return logs, expected, Deployment(space.settings, parts, {1: Ranker(card, trees_for(matrix, matrix[:, 6]))})
+    return logs, expected, Deployment(space.settings, parts, {1: Ranker(card, trees_for(matrix, matrix[:, 6].copy()))})
 
 
 def as_json(record):

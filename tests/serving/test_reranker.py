@@ -97,6 +97,7 @@ def test_odd_requests_are_served(shop, reranker_for, asking):
         ({"candidates": [{"item_id": "a", "text_score": {"x": 1}}]}, r"candidates\[0\]\.text_score"),
         ({"candidates": [{"item_id": "a", **dict.fromkeys(map(str, range(300)))}]}, "limit is 256"),
         ({"session_id": " "}, "session_id"),
+        ({"candidates": [{"item_id": " "}]}, r"candidates\[0\]\.item_id: it is blank"),
         ({"ts": "noon"}, "ts: 'noon' is not a time"),
         ({"ts": datetime(1, 1, 1, tzinfo=UTC).isoformat()}, "from 1970"),
         ({"events": [{"item_id": "a", "event_type": "click", "ts": None}]}, r"events\[0\]\.ts: a time is needed"),

@@ -69,9 +69,9 @@ class Deployment:
     def prepare(self, times: Iterable[int]) -> None:
         """Tabulates the answers that requests at these times will need."""
         snapshot = self.parts.snapshot
-        times = [time for time in times if snapshot and not snapshot.unfit_for(time)]
+        fit = [time for time in times if snapshot and not snapshot.unfit_for(time)]
         for shelf in set(self.lookups.shelves.values()):
-            shelf.prepare(times)
+            shelf.prepare(fit)
 
     def check_rules(self, probe: Request) -> None:
         """Refuses a rule that names what nothing has, or that does not suit its attribute's type."""

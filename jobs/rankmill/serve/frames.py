@@ -97,12 +97,12 @@ class RequestFrame(Frame):
             index = asked.index
             if self.moment is None or not isinstance(index, TotalsIndex) or not index.is_by_session:
                 continue
-            if index.kind not in self._request.records or not (of_rows := self.key(asked.keys)):
+            own, given = shelf.of_request[asked.fingerprint], self._request.records.get(index.kind)
+            if not (of_rows := self.key(asked.keys)):
                 continue
-            own = shelf.of_request[asked.fingerprint]
-            if not self._request.records[index.kind]:
+            if given == [] or (given is None and shelf.lacks_session(self._request.context["session_id"], self.moment)):
                 self._memory |= dict.fromkeys(own, np.zeros(len(self.time)))
-            elif of_records := (records := self._records(index.kind, 0)).key(index.by):
+            elif given and (of_records := (records := self._records(index.kind, 0)).key(index.by)):
                 answer = index.answer_rows(records, of_records, of_rows, self.moment, asked.windows)
                 self._memory |= {one: answer[name] for one, name in own.items()}
 

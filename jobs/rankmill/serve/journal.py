@@ -1,6 +1,7 @@
 """Logs what was served: exposures in the log contract, and the features of a sample of requests."""
 
 import logging
+import math
 import random
 import threading
 import time
@@ -24,6 +25,8 @@ log = logging.getLogger(__name__)
 _ALWAYS_SAMPLED = 200  # requests after each swap, which is where a fault would begin
 _BATCH, _BACKLOG = 64, 2_048  # requests
 _FILE_ROWS, _MOST_ROWS_HELD = 500_000, 5_000_000
+_GROUP_ROWS = 4_096
+_TURN_SECONDS, _PAUSE_SECONDS = 0.001, 0.002
 _OWN = {"ts", "available_at", "position", "shown", "randomized", *tables.SERVED, *tables.RESERVED}
 _CONTRACT = tables.REQUIRED["exposures"] | tables.OPTIONAL["exposures"]
 
@@ -39,6 +42,7 @@ class Journal:
         self._facts: dict[tuple[Any, ...], dict[str, Any]] = {}
         self._new_kinds: dict[str, pa.DataType] = {}
         self._lock, self._written_at = threading.Lock(), time.monotonic()
+        self._pause_at = math.inf
         self.problem: str | None = None
         self.rows_lost = 0
 
@@ -49,12 +53,13 @@ class Journal:
         sampled = share > 0 and (deployment.requests <= _ALWAYS_SAMPLED or random.random() < share)
         self._queue.append((served, sampled and served.matrix is not None))
         if len(self._queue) > _BACKLOG:  # the other thread is getting no time, or waits for a disk
-            self.tend(wait=len(self._queue) > 8 * _BACKLOG)
+            self.tend(hurry=True, wait=len(self._queue) > 8 * _BACKLOG)
 
-    def tend(self, *, flush: bool = False, wait: bool = True) -> None:
+    def tend(self, *, flush: bool = False, hurry: bool = False, wait: bool = True) -> None:
         if not self._lock.acquire(blocking=wait):
             return
         try:
+            self._pause_at = math.inf if flush or hurry else time.perf_counter() + _TURN_SECONDS
             for size in np.diff([*range(0, waiting := len(self._queue), _BATCH), waiting]):
                 self._take([self._queue.popleft() for _ in range(size)])
             due = time.monotonic() - self._written_at >= self._settings.log_every / SECOND
@@ -62,6 +67,12 @@ class Journal:
                 self._write()
         finally:
             self._lock.release()
+
+    def _give_way(self) -> None:
+        """Where requests share the core, none waits for more than a short turn of this work."""
+        if time.perf_counter() > self._pause_at:
+            time.sleep(_PAUSE_SECONDS)
+            self._pause_at = time.perf_counter() + _TURN_SECONDS
 
     def _rows_held(self) -> int:
         return sum(len(table) for held in self._held.values() for table in held)
@@ -72,10 +83,12 @@ class Journal:
             together[served.request.time // DAY, served.deployment].append(served)
             if sampled:
                 self._sample(served)
+                self._give_way()
         for (day, deployment), alike in together.items():
             rows = self._exposures(alike, deployment.lookups.kinds)
             snapshot = deployment.parts.snapshot  # which says what type each column is
             self._held["exposures", day, snapshot and snapshot.version].append(rows)
+            self._give_way()
 
     def _exposures(self, batch: Sequence[Served], known: dict[str, dict[str, pa.DataType]]) -> pa.Table:
         owner = grouping.owners_of(np.array([len(served.request.ids) for served in batch]))
@@ -94,6 +107,7 @@ class Journal:
         def per_list(values: list[Any], kind: pa.DataType) -> pa.Array:
             return _coded(pa.array(values, kind)).take(owner)
 
+        self._give_way()
         parts = batch[0].deployment.parts
         common = {"canary_version": parts.canary and parts.canary.version, "shadow_version": parts.shadow}
         common |= {"canary_share": parts.canary and parts.canary.share}  # type: ignore[dict-item]
@@ -113,6 +127,7 @@ class Journal:
         requests = [served.request for served in batch]
         of_candidates = set().union(*(request.names for request in requests), ["item_id"])
         for name in sorted(of_candidates.union(*(request.context for request in requests)) - _OWN):
+            self._give_way()
             kind = _CONTRACT.get(name) or known["exposures"].get(name)
             if kind is None and (name in known["items"] or name in known["users"]):
                 continue
@@ -160,7 +175,13 @@ class Journal:
                 name = f"{format_time(time.time_ns() // 1000)[:19].replace(':', '')}-{uuid.uuid4().hex[:12]}.parquet"
                 url = f"{self._root}/{key[0]}/{format_day(key[1])}/{name}"
                 if len(rows):
-                    files.write_parquet(url, _named(rows, facts["inputs"]) if facts else rows, facts=facts)
+                    files.write_parquet(
+                        url,
+                        _named(rows, facts["inputs"]) if facts else rows,
+                        facts=facts,
+                        group_rows=_GROUP_ROWS,
+                        after_group=self._give_way,
+                    )
                 del self._held[key]
                 self._facts.pop(key, None)
             self.problem = None

@@ -22,7 +22,7 @@ from rankmill.serve.frames import Candidates
 from rankmill.serve.request import Request
 from rankmill.serve.snapshot import Snapshot
 from rankmill.serve.values import Converter
-from rankmill.times import MINUTE, format_time
+from rankmill.times import HOUR, MINUTE, format_time
 
 log = logging.getLogger(__name__)
 
@@ -187,7 +187,8 @@ class Loader:
     def _times(self, deployment: Deployment) -> list[int]:
         snapshot, (now, came) = deployment.parts.snapshot, self.latest_request
         now = now if time.perf_counter() - came < _IDLE_SECONDS else time.time_ns() // 1000
-        now = snapshot.manifest.until if snapshot and snapshot.unfit_for(now) else now
+        if snapshot and snapshot.unfit_for(now):  # old logs, whose requests will be of their own time
+            return [snapshot.manifest.until, snapshot.manifest.until + HOUR]
         return [now, now + 2 * MINUTE]
 
 

@@ -1,6 +1,7 @@
 """What Prometheus reads of a reranker."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
@@ -23,7 +24,7 @@ class Metrics:
         self._seconds = Histogram(
             "rankmill_rerank_seconds", "Time to rerank.", buckets=_SECONDS, registry=self.registry
         )
-        self._requests = counter("requests", "Requests answered.", "arm")
+        self._requests = cache(counter("requests", "Requests answered.", "arm").labels)
         self._fallbacks = counter("fallbacks", "Requests answered in upstream order.", "reason")
         self._lengths = counter("unusual_lengths", "Requests with too few or too many candidates.", "length")
         self._repeats = counter("repeated_candidates", "Candidates that a request had twice.")
@@ -35,7 +36,7 @@ class Metrics:
 
     def count(self, served: Served, missing: list[str], seconds: float) -> None:
         self._seconds.observe(seconds)
-        self._requests.labels(served.arm).inc()
+        self._requests(served.arm).inc()
         if served.fallback:
             self._fallbacks.labels(served.fallback.partition(":")[0]).inc()
         elif served.failure:

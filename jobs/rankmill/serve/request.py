@@ -42,6 +42,8 @@ class Request:
         self.context.setdefault("request_id", os.urandom(16).hex())
 
         self.ids: list[str] = [*map(itemgetter("item_id"), self.candidates)]
+        if not all(map(str.strip, self.ids)):  # several times as quick as a pattern in the schema
+            raise RequestError(f"candidates[{[*map(str.strip, self.ids)].index('')}].item_id: it is blank")
         scores = np.array([*map(dict.get, self.candidates, repeat("upstream_score"))], np.float64)
         self.upstream = (-scores).argsort(kind="stable")
         self.repeats = len(self.ids) - len(set(self.ids))

@@ -20,7 +20,7 @@ Time = Annotated[Any, WithJsonSchema({"type": ["string", "number"], "description
 class Candidate(TypedDict):
     """With its logged columns, and any item attribute that is fresher than the snapshot's."""
 
-    item_id: Id
+    item_id: Annotated[str, Field(max_length=1_000)]
     upstream_score: NotRequired[float | None]
 
 

@@ -1,7 +1,7 @@
 """Tabulates, ahead of requests, every feature that depends on nothing but one key and the cutoff."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -11,7 +11,7 @@ from rankmill.columns import Column
 from rankmill.features.engine.answers import Answers, Name
 from rankmill.features.engine.frame import Answer, Frame
 from rankmill.features.engine.keys import Probes, key_rows
-from rankmill.features.engine.lookup import LIVE, Lookup
+from rankmill.features.engine.lookup import LIVE, SESSION, Lookup
 from rankmill.features.engine.plan import Plan, Request
 from rankmill.features.engine.segment import Segment
 from rankmill.features.kinds.attributes import Latest
@@ -67,6 +67,7 @@ class Shelf:
             self.columns[lookup.fingerprint] = request.fingerprint, name
             self.of_request[request.fingerprint][lookup.fingerprint] = name
         self._answers: dict[int, Answers] = {}
+        self._sessions: tuple[int, set[bytes]] = NEVER, set()
         self._too_large = False
 
     def answers(self, first_cutoff: int, last_cutoff: int) -> Answers | None:
@@ -75,11 +76,32 @@ class Shelf:
             return self._answers.get(NEVER)
         return self._answers.get(first_cutoff) if first_cutoff == last_cutoff else None
 
-    def prepare(self, times: Iterable[int]) -> None:
-        for cutoff in () if self.is_live else {NEVER if self._is_entity else self.clock.cutoffs(t) for t in times}:
+    def lacks_session(self, session: str, time: int) -> bool:
+        """True only if the snapshot has no record of it that a list of this time could see."""
+        since, sessions = self._sessions
+        return time >= since and session.encode() not in sessions
+
+    def prepare(self, times: Collection[int]) -> None:
+        if self.is_live:
+            if times and min(times) < self._sessions[0]:
+                self._sessions = min(times), self._sessions_from(min(times))
+            return
+        for cutoff in {NEVER if self._is_entity else self.clock.cutoffs(time) for time in times}:
             answers = dict(self._answers)  # replaced whole, since requests read it meanwhile
             if found := answers.pop(cutoff, None) or self._tabulate(cutoff):
                 self._answers = dict([*answers.items(), (cutoff, found)][-_CUTOFFS_KEPT:])
+
+    def _sessions_from(self, time: int) -> set[bytes]:
+        found: set[bytes] = set()
+        for request in (request for request in self.contents.requests if request.index.is_by_session):
+            for segment in self.segments[request]:
+                recent = segment.times[segment.starts[1:] - 1] >= time - max(request.windows)
+                found.update(
+                    segment.keys.part(request.index.by.index(SESSION)).filter(recent).to_pylist()
+                    if recent.any()
+                    else ()
+                )
+        return found
 
     def _tabulate(self, cutoff: int) -> Answers | None:
         requests, lookups, rates, priors = self.contents

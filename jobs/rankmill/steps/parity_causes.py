@@ -9,8 +9,7 @@ import pyarrow.compute as pc
 
 from rankmill import columns, files, tables
 from rankmill.features import Feature
-from rankmill.features.engine.feature import Field
-from rankmill.features.engine.lookup import LIVE, Lookup
+from rankmill.features.engine.lookup import LIVE, SESSION, Lookup
 from rankmill.steps.selection import Selection
 from rankmill.store import Table
 from rankmill.times import DAY, days_between
@@ -22,7 +21,7 @@ Timed = dict[str, list[tuple[int, int]]]  # by id: each record's time, and when 
 
 def advice(feature: Feature) -> str:
     live = [one for one in _lookups(feature) if one.clock.refresh == LIVE and not _is_attribute(one)]
-    if any(Field("session_id") not in one.by or one.measure.source.kind == "grades" for one in live):
+    if any(SESSION not in one.by or one.measure.source.kind == "grades" for one in live):
         return ' Serving has live records only of the request\'s own session: give it a refresh such as "1h".'
     if live:
         return f" Each request must carry all of its session's {live[0].measure.source.kind}, as they are logged."

@@ -40,6 +40,9 @@ class Keys(NamedTuple):
         buffers = [None, pa.py_buffer(self.offsets), pa.py_buffer(self.data)]
         return pa.Array.from_buffers(pa.large_binary(), len(self.hashes), buffers)
 
+    def part(self, number: int) -> pa.Array:
+        return pc.list_element(pc.split_pattern(self.names, bytes([_SEPARATOR])), number)
+
 
 # The one key of a lookup that has no `by`, which every key is built on.
 _NO_NAME = read_only(np.zeros(2, np.int64)), read_only(np.zeros(0, np.uint8))

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 By = Feature | str | Sequence[Feature | str]
 Time = TypeVar("Time", int, np.ndarray)
+SESSION = Field("session_id")
 LIVE = 1  # a refresh of one microsecond
 
 
@@ -61,7 +62,7 @@ class Index(Node):
 
     @cached_property
     def is_by_session(self) -> bool:
-        return Field("session_id") in self.by
+        return SESSION in self.by
 
     def inputs(self) -> list[Feature]:
         return [*self.by, *(measure.value for measure in self.measures if measure.value is not None)]
