@@ -47,7 +47,7 @@ $(UV):
 
 # Numba compiles each kernel on first use and keeps it; a tiny run does that now.
 .venv/.compiled: .venv/.installed | java
-	@echo "Compiling kernels (once, about a minute)"
+	@echo "Compiling kernels (once, about two minutes)"
 	@$(BIN)/python -m compileall -q jobs
 	@$(BIN)/python scripts/compile_kernels.py
 	@touch $@

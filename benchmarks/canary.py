@@ -30,14 +30,15 @@ START, RUNS = SHOP.opens + 3 * DAY + 12 * HOUR, 400
 
 
 def closed_loops() -> None:
-    settings = [f"mlflow.tracking_uri=sqlite:///{ROOT}/mlflow.db", "canary.min_stage=1h", "canary.min_users=50"]
+    shutil.rmtree(ROOT, ignore_errors=True)
     for scenario in (better_model, cheap_clicks):
-        shutil.rmtree(ROOT, ignore_errors=True)
-        write_project(ROOT)
-        simulate(SHOP, ROOT / "logs", ROOT / "truth", SHOP.opens, START)
-        run_all(Workspace(Project.load(ROOT, settings)), "daily", START)
+        root = ROOT / scenario.__name__
+        settings = [f"mlflow.tracking_uri=sqlite:///{root}/mlflow.db", "canary.min_stage=1h", "canary.min_users=50"]
+        write_project(root)
+        simulate(SHOP, root / "logs", root / "truth", SHOP.opens, START)
+        run_all(Workspace(Project.load(root, settings)), "daily", START)
         print(scenario.__doc__.partition(". ")[0])
-        for _, decision in run_canary(ROOT, settings, replace(SHOP, lists_per_day=200_000), START, scenario):
+        for _, decision in run_canary(root, settings, replace(SHOP, lists_per_day=200_000), START, scenario):
             print(f"  {decision.action}: {decision.reason}", flush=True)
 
 
