@@ -117,7 +117,7 @@ def main(folder: Path, stack: ExitStack) -> None:
     assert (reply["fallback"], reply["snapshot"]) == (None, 2)
     print(f"{len(cluster['completedapps'])} Spark applications ran on {cluster['aliveworkers']} workers.")
     assert cluster["aliveworkers"] == 2
-    assert len(cluster["completedapps"]) >= 10
+    assert len(cluster["completedapps"]) == 9  # the rebuild, and each run's four steps before `train`
     assert len(versions["model_versions"]) == 2
 
 
