@@ -93,8 +93,8 @@ def test_the_feature_catalogues_numbers(tmp_path):
 def test_the_example_rules_and_diversity_are_served(shop):
     diversity, rules = blocks(ROOT / "docs/rules.md", "toml")
     (shop.root / "rules.toml").write_text(rules)
-    with (shop.root / "rankmill.toml").open("a") as settings:
-        settings.write(diversity)
+    settings = shop.root / "rankmill.toml"
+    settings.write_text(re.sub(r"\[diversity\]\nby = .*\n", diversity, settings.read_text()))
     candidates = [{"item_id": f"i{number}", "bid": number} for number in range(10, 110)]
     request = {"session_id": "s", "query": "Backpack", "device": "mobile", "ts": "2026-01-04T14:30", "shown": 20}
     with Reranker(shop.root, log=False) as reranker:
