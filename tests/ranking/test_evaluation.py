@@ -215,6 +215,13 @@ def test_verdicts_against_a_champion(wins, losses, draws, accepted, words):
     assert words in verdict.reason
 
 
+def test_an_accepted_loss_is_not_called_noise():
+    found = run(*repeated((10, *WIN), (24, *LOSS), (2000, *DRAW)))
+    verdict = judge(found, DEFAULTS.model_copy(update={"confidence": 1}))
+    assert verdict.accepted
+    assert verdict.reason.startswith("A little worse than the champion")
+
+
 def test_a_model_whose_auc_rises_while_ndcg_falls_is_rejected():
     labels, order = np.eye(30, dtype=int)[0], -np.arange(30.0)
 

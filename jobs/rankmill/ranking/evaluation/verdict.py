@@ -56,7 +56,8 @@ def _against_champion(found: Comparison, settings: PromotionSettings) -> Verdict
             f"{settings.max_order_value_drop:.1%}, while clicks {'rise' if change('clicks') > 0 else 'fall'} "
             f"{abs(change('clicks')):.1%}: {figures}.",
         )
-    return Verdict(True, f"{'Better than' if ndcg.low > 0 else 'Within noise of'} the champion: {figures}.")
+    standing = "Better than" if ndcg.low > 0 else "A little worse than" if ndcg.high < 0 else "Within noise of"
+    return Verdict(True, f"{standing} the champion: {figures}.")
 
 
 def _figures(found: Comparison, rival: str, called: str) -> str:
