@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from rankmill import columns
 from rankmill.errors import InputError
@@ -82,7 +83,7 @@ def contest(
     return {"models": found, "logged_ndcg_at_10": logged, "note": note, "run_id": run_id}
 
 
-def _milliseconds(ranker: Ranker, rows: Any, candidates: int) -> list[float]:
+def _milliseconds(ranker: Ranker, rows: pa.Table, candidates: int) -> list[float]:
     """The median and the 99th percentile."""
     matrix, times = encode(rows.slice(0, _TIMED_LISTS * candidates), ranker.card.inputs), []
     for own in np.arange(_TIMED_LISTS * candidates).reshape(-1, candidates) % len(matrix):
